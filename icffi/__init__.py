@@ -1,0 +1,1 @@
+"""Call precompiled CUDA kernels from Python, with every argument checked."""

@@ -1,0 +1,1 @@
+"""What Python and C agree on. Needs no GPU."""

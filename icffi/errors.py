@@ -1,0 +1,34 @@
+"""Every exception that icffi raises."""
+
+
+class Error(Exception):
+    """The base of all icffi errors."""
+
+
+class AbiError(Error):
+    """Python and a library disagree about a layout or a signature."""
+
+
+class BuildError(Error):
+    """The sources could not be compiled."""
+
+
+class LoadError(Error):
+    """A file could not be opened as an icffi library."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument is missing, extra or of the wrong type. Nothing was launched."""
+
+
+class ArgumentValueError(Error, ValueError):
+    """An argument breaks a rule, or a wrapper's ICFFI_REQUIRE failed."""
+
+
+class CudaError(Error):
+    """The device runtime, or a library that a wrapper called, returned a failing status."""
+
+    def __init__(self, message: str, code: int = 0, name: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.name = name

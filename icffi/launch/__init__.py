@@ -1,0 +1,1 @@
+"""Libraries, kernels and the dispatcher."""

@@ -1,0 +1,1 @@
+"""Backends, devices, arrays, streams, staging and pipelines."""
