@@ -1,0 +1,141 @@
+"""What a target's compiler must do. The builder supplies caching, locking and parallelism.
+
+Loading a cached library imports the target's module and calls the constructor, `architectures` and
+`identity`. Those run no program and import nothing slow, so import `process` inside the other methods.
+"""
+
+import importlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from icffi.errors import BuildError
+
+TARGETS = {"cuda": ("nvcc", "Nvcc"), "cpu": ("host", "HostCompiler"), "hip": ("hipcc", "Hipcc")}
+
+# For the host compiler, in GCC's spelling.
+HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden")
+LINK_FLAGS = ("-Wl,-Bsymbolic", "-Wl,--no-undefined")
+HOST_ENVIRONMENT = (
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "LD_RUN_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "SOURCE_DATE_EPOCH",
+)
+
+
+class Settings(NamedTuple):
+    """A build's options, checked, with every path absolute."""
+
+    arch: tuple[str, ...] = ()  # as `Compiler.architectures` returned them
+    defines: tuple[str, ...] = ()  # "NAME" or "NAME=VALUE"
+    flags: tuple[str, ...] = ()  # the user's, written for nvcc
+    rdc: bool = False
+    include: tuple[str, ...] = ()  # the user's folders, then icffi's own
+    link: tuple[str, ...] = ()  # names such as "cublas", or files
+    link_dirs: tuple[str, ...] = ()
+
+
+class Compiler(ABC):
+    """One target's compiler. The constructor takes nothing, and raises BuildError if there is none."""
+
+    path: Path  # the program
+
+    def architectures(self, requested: Sequence[str]) -> tuple[str, ...]:
+        """What to build for, given the user's list, which may be empty.
+
+        A list can name several targets' architectures, as one icffi.toml serves them all: keep your own.
+        """
+        return ()
+
+    @abstractmethod
+    def identity(self) -> Sequence[str]:
+        """Everything outside the settings and the files read that changes the output. It keys the cache.
+
+        See `stamp` and `environment`. The text of icffi's toolchain modules is already in the key.
+        """
+
+    @abstractmethod
+    def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
+        """Compile one source to an ELF object, and return the absolute path of every header read.
+
+        Called from several threads at once. `output.parent` is an empty folder for this call alone:
+        put temporary files there, and the builder ignores headers in it and removes it.
+        """
+
+    @abstractmethod
+    def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> None:
+        """Link a shared library, with LINK_FLAGS and `link_arguments`. `output.parent` is as in `compile`."""
+
+    def system_folders(self) -> Sequence[Path]:
+        """Folders beside /usr whose headers nobody edits, so that size and time stand for their content."""
+        return ()
+
+    def version(self) -> str:
+        """One line for people."""
+        from icffi.toolchain import process
+
+        return process.run([self.path, "--version"]).partition("\n")[0]
+
+
+def compiler_for(target: str) -> Compiler:
+    """The compiler of "cuda", "cpu" or "hip"."""
+    if not isinstance(target, str) or target not in TARGETS:
+        raise BuildError(f"unknown target {target!r}; the targets are {', '.join(TARGETS)}")
+    module, name = TARGETS[target]
+    compiler: Compiler = getattr(importlib.import_module(f"icffi.toolchain.{module}"), name)()
+    return compiler
+
+
+def which(program: str) -> Path | None:
+    """Like shutil.which, whose import alone would be a third of a cached load."""
+    for folder in [""] if os.sep in program else os.get_exec_path():
+        path = os.path.join(folder, program)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            return Path(path).absolute()
+    return None
+
+
+def stamp(path: str | Path) -> str:
+    """Text that changes when an installed file is replaced, added or removed."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return f"{path} absent"
+    return f"{path} {status.st_size} {status.st_mtime_ns}"
+
+
+def environment(*names: str) -> list[str]:
+    """These variables, and those that steer any host compiler, as text for `Compiler.identity`."""
+    return [f"{name}={os.environ[name]}" for name in (*names, *HOST_ENVIRONMENT) if name in os.environ]
+
+
+def find_library(name: str, folders: Sequence[str | Path]) -> Path | None:
+    """The file that an entry of `link` means, or None to leave the search to the linker."""
+    if os.path.isabs(name):
+        return Path(name)
+    for folder in map(Path, folders):
+        # NVIDIA's wheels hold libcublas.so.13 but no libcublas.so, so -lcublas would miss it.
+        for pattern in (f"lib{name}.so", f"lib{name}.so.*", f"lib{name}.a"):
+            if found := sorted(folder.glob(pattern)):
+                return found[0]
+    return None
+
+
+def link_arguments(settings: Settings, toolkit_folders: Sequence[Path] = ()) -> list[str]:
+    """The user's libraries as GCC's arguments, to follow the objects, with run paths to find them at load."""
+    arguments = []
+    for name in settings.link:
+        file = find_library(name, [*settings.link_dirs, *toolkit_folders])
+        if file is None:
+            arguments.append(f"-l{name}")
+        elif file.suffix in (".a", ".o"):
+            arguments.append(str(file))
+        else:
+            arguments += [str(file), "-Xlinker", f"-rpath={file.parent}"]  # -Wl would split at commas
+    return arguments
