@@ -57,7 +57,7 @@ class Compiler(ABC):
     def identity(self) -> Sequence[str]:
         """Everything outside the settings and the files read that changes the output. It keys the cache.
 
-        See `stamp` and `environment`. The text of icffi's toolchain modules is already in the key.
+        See `stamp` and `environment`. icffi's toolchain modules are already in the key.
         """
 
     @abstractmethod

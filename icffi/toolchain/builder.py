@@ -1,0 +1,67 @@
+"""Building a library. A cached one is found here; `steps` is imported only to make a missing one."""
+
+import os
+from pathlib import Path
+from typing import Unpack
+
+from icffi.abi.binary import ELF_MAGIC
+from icffi.errors import BuildError
+from icffi.toolchain.cache import Entry, Files, digest, write_atomically
+from icffi.toolchain.compiler import compiler_for, find_library, stamp
+from icffi.toolchain.options import BuildOptions, Source, StrPath, resolve
+
+__all__ = ["BuildOptions", "build", "cached_build"]
+
+
+def _own_stamps() -> list[str]:
+    folder = os.path.dirname(__file__)
+    return [stamp(f"{folder}/{name}") for name in sorted(os.listdir(folder)) if name.endswith(".py")]
+
+
+def _cached_build(source: Source, options: BuildOptions) -> Path:
+    sources, target, settings = resolve(source, options)
+    compiler = compiler_for(target)
+    settings = settings._replace(arch=compiler.architectures(settings.arch))
+    compile_key = digest(target, compiler.identity(), _own_stamps(), settings._replace(link=(), link_dirs=()))
+    linked = [stamp(find_library(name, settings.link_dirs) or f"/-l{name}") for name in settings.link]
+    stem = Path(sources[0]).stem if len(sources) == 1 else Path(os.path.commonpath(sources)).name
+    entry = Entry("libraries", digest(compile_key, sources, linked), stem, ".so")
+    if found := entry.find(Files()):
+        return found.path
+
+    from icffi.toolchain.steps import Build
+
+    return Build(target, compiler, settings, compile_key).library(entry, sources)
+
+
+def cached_build(source: Source, **options: Unpack[BuildOptions]) -> Path:
+    """Build what is stale, and return the library in the cache. A changed build has another path."""
+    try:
+        return _cached_build(source, options)
+    except OSError as error:
+        raise BuildError(f"cannot build: {error}. If that is in the cache, set ICFFI_CACHE") from error
+
+
+def build(source: Source, output: StrPath, **options: Unpack[BuildOptions]) -> Path:
+    """Compile a folder, a .cu file or a list of them into the shared library `output`, and return its path.
+
+    The keywords are target, arch, defines, flags, rdc, include, link and link_dirs, as in icffi.toml.
+    An old library at `output` is replaced in one step. Any other file there is kept, with a BuildError.
+    """
+    path = Path(output)
+    try:
+        if path.suffix in (".cu", ".cuh", ".h", ".toml") or (path.exists() and not _is_replaceable(path)):
+            raise BuildError(f"will not write a library over {path}; name a file such as kernels.so")
+        library = cached_build(source, **options)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, library.read_bytes(), 0o777)
+    except OSError as error:
+        raise BuildError(f"cannot write {path}: {error.strerror}") from error
+    return path
+
+
+def _is_replaceable(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix == ".so" or file.read(len(ELF_MAGIC)) in (ELF_MAGIC, b"")

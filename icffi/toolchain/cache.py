@@ -1,0 +1,149 @@
+"""The build cache: where it is, and how an object or a library is found in it.
+
+A *key* covers all that is known before compiling. Its *manifest* lists the files that the last such compile
+read. A product is named by its key and the state of those files, so a hit needs no comparison: work out the
+name from the files as they are now, and see whether it exists. A stale or damaged manifest can only miss.
+"""
+
+import os
+from collections.abc import Iterable
+from hashlib import blake2b
+from pathlib import Path
+from typing import NamedTuple
+
+from icffi.abi.binary import is_intact
+from icffi.toolchain.compiler import stamp
+
+
+def cache_dir() -> Path:
+    """ICFFI_CACHE, else icffi in the user's cache folder. It need not exist yet."""
+    if chosen := os.environ.get("ICFFI_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "icffi").absolute()
+
+
+def make_folder(name: str) -> Path:
+    """A folder in the cache. A new cache is private, since what lies in it gets run."""
+    cache_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = cache_dir() / name
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def digest(*parts: object) -> str:
+    return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """Readers, and a process that has the old file mapped, never see a part of it."""
+    temporary = path.with_name(f".icffi-{os.urandom(8).hex()}")
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+class Inputs(NamedTuple):
+    """The files that a product depends on."""
+
+    user: list[str]  # compared by content
+    system: list[str]  # compared by size and time
+    probed: list[str]  # named in a __has_include
+    folders: list[str]  # where a new header could come before one of the above
+
+    @classmethod
+    def union(cls, many: Iterable["Inputs"]) -> "Inputs":
+        return cls(*(sorted(set().union(*lists)) for lists in zip(*many, strict=True)))
+
+
+class Files:
+    """The file system at one moment: each thing is looked at once, so all names made from it agree."""
+
+    def __init__(self) -> None:
+        self._contents: dict[str, bytes | None] = {}
+        self._stamps: dict[str, str] = {}
+        self._is_file: dict[str, bool] = {}
+
+    def content(self, path: str) -> bytes | None:
+        if path not in self._contents:
+            try:
+                with open(path, "rb", buffering=0) as file:
+                    self._contents[path] = blake2b(file.read(), digest_size=16).digest()
+            except OSError:
+                self._contents[path] = None
+        return self._contents[path]
+
+    def rivals(self, inputs: Inputs) -> list[str]:
+        """Every file that an #include of one of the inputs could find in one of the folders.
+
+        How each was spelt is not recorded, so any tail of its path counts.
+        """
+        paths = [*inputs.user, *inputs.probed, *inputs.system]
+        parts = set("/".join(paths).split("/"))
+        rivals = set()
+        for folder in inputs.folders:
+            try:
+                heads = parts.intersection(os.listdir(folder))
+            except OSError:
+                continue
+            for head in (*heads, ".."):
+                among = [*inputs.user, *inputs.probed] if head == ".." else paths
+                rivals |= {folder + tail for tail in _tails(among, f"/{head}")}
+        for path in rivals - self._is_file.keys():
+            self._is_file[path] = os.path.isfile(path)
+        return sorted(path for path in rivals if self._is_file[path])
+
+    def state(self, inputs: Inputs) -> str:
+        self._stamps.update((path, stamp(path)) for path in inputs.system if path not in self._stamps)
+        contents = [(path, self.content(path)) for path in inputs.user]
+        return digest(contents, [self._stamps[path] for path in inputs.system], self.rivals(inputs))
+
+
+def _tails(paths: list[str], start: str) -> Iterable[str]:
+    for path in paths:
+        at = path.find(start) if start in path else -1
+        while at >= 0:
+            if path[at + len(start) : at + len(start) + 1] in ("", "/"):
+                yield path[at:]
+            at = path.find(start, at + 1)
+
+
+class Product(NamedTuple):
+    path: Path
+    inputs: Inputs
+
+
+class Entry(NamedTuple):
+    """The place of one object or library."""
+
+    folder: str
+    key: str
+    stem: str  # for people and profilers
+    suffix: str
+
+    def path(self, inputs: Inputs, files: Files) -> Path:
+        name = f"{self.stem[:40]}-{digest(self.key, files.state(inputs))}{self.suffix}"
+        return cache_dir() / self.folder / name
+
+    def find(self, files: Files) -> Product | None:
+        try:
+            manifest = os.fsdecode((cache_dir() / "manifests" / self.key).read_bytes())
+        except OSError:
+            return None
+        lists = [[path for path in group.split("\0") if path] for group in manifest.split("\0\n\0")]
+        if len(lists) != len(Inputs._fields):
+            return None
+        inputs = Inputs(*lists)
+        path = self.path(inputs, files)
+        return Product(path, inputs) if is_intact(path) else None
+
+    def store(self, sealed: Path, inputs: Inputs, files: Files) -> Product:
+        path = self.path(inputs, files)
+        make_folder(self.folder)
+        if not is_intact(path):
+            write_atomically(path, sealed.read_bytes(), sealed.stat().st_mode)
+        manifest = "\0\n\0".join("\0".join(paths) for paths in inputs)
+        write_atomically(make_folder("manifests") / self.key, os.fsencode(manifest))
+        return Product(path, inputs)

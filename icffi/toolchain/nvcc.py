@@ -1,0 +1,153 @@
+"""The cuda target.
+
+nvcc hands its arguments to a shell and splits them at commas. So it runs in a work folder and sees only
+names that icffi chose; the user's paths and defines reach the host compiler in files.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from icffi.errors import BuildError
+from icffi.toolchain import gpus
+from icffi.toolchain.cache import digest
+from icffi.toolchain.compiler import (
+    HOST_FLAGS,
+    LINK_FLAGS,
+    Compiler,
+    Settings,
+    environment,
+    link_arguments,
+    stamp,
+    which,
+)
+from icffi.toolchain.toolkit import find_nvcc
+
+PORTABLE = ("sm_80", "sm_90")
+_OLDEST = 80
+_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS")
+# 20044: without rdc, an `extern __constant__` would silently become a second variable.
+_FLAGS = ("-std=c++20", "-O3", "-lineinfo", "--diag-error=20044")
+
+
+def capability(arch: str) -> int:
+    """90 for sm_90 and for sm_90a."""
+    return int(arch.removeprefix("sm_").rstrip("af"))
+
+
+def _gencode(architectures: Sequence[str]) -> list[str]:
+    """Machine code for each, and PTX for the newest that later GPUs can run."""
+    newest = max((arch for arch in architectures if arch[-1].isdigit()), key=capability, default=None)
+    flags = []
+    for arch in architectures:
+        virtual = arch.replace("sm_", "compute_")
+        flags += ["-gencode", f"arch={virtual},code={f'[{arch},{virtual}]' if arch == newest else arch}"]
+    return flags
+
+
+def _write_response_file(path: Path, arguments: Iterable[str | Path]) -> None:
+    lines = (re.sub(r"""[\s'"\\]""", r"\\\g<0>", str(argument)) for argument in arguments)
+    path.write_bytes(os.fsencode("\n".join(lines)))
+
+
+def _include_line(source: Path) -> bytes:
+    for opening, closing in ('""', "<>"):
+        if closing not in str(source):
+            return os.fsencode(f"#include {opening}{source}{closing}\n")
+    raise BuildError(f'{source} has both " and > in its path, which no #include can spell; rename it')
+
+
+class Nvcc(Compiler):
+    def __init__(self) -> None:
+        self.path = find_nvcc()
+
+    def architectures(self, requested: Sequence[str]) -> tuple[str, ...]:
+        chosen = {arch for arch in requested if arch.startswith("sm_")}
+        if not chosen:
+            present = gpus.architectures()
+            # An old card that only drives the display does not stop the build.
+            chosen = {f"sm_{number}" for number in present if number >= _OLDEST or max(present) < _OLDEST}
+        for arch in chosen:
+            if capability(arch) < _OLDEST:
+                raise BuildError(
+                    f"cannot build for {arch}: icffi needs compute capability 8.0 or later. "
+                    'Give an arch such as "sm_80", or use target="cpu"'
+                )
+        return tuple(sorted(chosen, key=lambda arch: (capability(arch), arch))) or PORTABLE
+
+    def identity(self) -> Sequence[str]:
+        return [stamp(self.path), str(which("gcc")), str(which("g++")), *environment(*_VARIABLES)]
+
+    def version(self) -> str:
+        from icffi.toolchain import process
+
+        lines = process.run([self.path, "--version"]).splitlines()
+        return next((line for line in lines if "release" in line), "unknown")
+
+    def _run(self, arguments: Sequence[str], work: Path | None = None) -> str:
+        from icffi.toolchain import process
+
+        try:
+            return process.run([self.path, *arguments], work)
+        except process.ToolError as error:
+            if "Failed to preprocess host compiler properties" in error.output:
+                raise BuildError(f"nvcc needs a host compiler, such as g++:\n{error.output}") from None
+            raise
+
+    def _plan(self, flags: Sequence[str] = ()) -> str:
+        return self._run(["--dryrun", *flags, "-E", "unit.cu"])
+
+    @cached_property
+    def _root(self) -> Path:
+        """The toolkit's folder. Only nvcc knows, as the one on PATH may be a script that calls another."""
+        if (self.path.resolve().parent / "nvcc.profile").exists():
+            return self.path.resolve().parent.parent
+        here = re.search(r"_HERE_=(.*)", self._plan())
+        return Path(here[1]).parent if here else self.path.parent.parent
+
+    def system_folders(self) -> Sequence[Path]:
+        return [self._root / name for name in ("bin", "include", "nvvm", "targets")]
+
+    def _programs(self, flags: Sequence[str]) -> list[str]:
+        """The programs behind nvcc. They are reported as inputs, so replacing one rebuilds."""
+        words = [*os.environ.get("NVCC_PREPEND_FLAGS", "").split(), *flags]
+        text = "\n".join([*words, *os.environ.get("NVCC_APPEND_FLAGS", "").split()])
+        chosen = re.findall(r"^(?:-ccbin|--compiler-bindir)[=\n](.+)", text, re.MULTILINE)
+        host = chosen[-1] if chosen else os.environ.get("NVCC_CCBIN", "gcc")
+        names = [str(self._root / name) for name in ("bin/nvcc", "bin/ptxas", "nvvm/bin/cicc")]
+        return [str(path) for name in (*names, host, f"{host}/gcc") if (path := which(name))]
+
+    def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
+        from icffi.toolchain import process
+
+        work = output.parent
+        unit = f"unit_{digest(str(source))[:8]}.cu"  # nvcc names a file's static symbols after it
+        (work / unit).write_bytes(_include_line(source))
+        pairs = (define.partition("=") for define in settings.defines)
+        defines = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
+        # The host compiler's last pass, which lacks __CUDACC__, reads text that is already expanded.
+        (work / "defines.h").write_bytes(os.fsencode(f"#ifdef __CUDACC__\n{defines}#endif\n"))
+        folders = (f"-I{folder}" for folder in settings.include)
+        _write_response_file(work / "host.rsp", [*HOST_FLAGS, "-include", "defines.h", *folders])
+        flags = [*_FLAGS, *_gencode(settings.arch), f"--threads={len(settings.arch)}", *settings.flags]
+        mode = "-dc" if settings.rdc else "-c"
+        self._run(
+            [mode, unit, "-o", output.name, "-MD", "-MF", "unit.d", "-Xcompiler=@host.rsp", *flags], work
+        )
+        return [*process.read_depfile(work / "unit.d"), *self._programs(settings.flags)]
+
+    def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> None:
+        work = output.parent
+        names = [f"{index}.o" for index in range(len(objects))]
+        for name, path in zip(names, objects, strict=True):
+            (work / name).symlink_to(path)
+        folders = [self._root / "lib64", self._root / "lib"]  # the wheels' nvcc does not look in its own lib
+        libraries = [*link_arguments(settings, folders), *(f"-L{folder}" for folder in folders)]
+        _write_response_file(work / "host.rsp", [*LINK_FLAGS, "-Wl,--exclude-libs,ALL"])
+        # nvcc puts -Xlinker's argument after the objects, where the host compiler expands it.
+        _write_response_file(work / "libraries.rsp", ["--as-needed", *libraries])
+        mode = [*_gencode(settings.arch), "-Xcompiler=-fPIC"] if settings.rdc else ["--no-device-link"]
+        files = ["-o", output.name, *names, "-Xcompiler=@host.rsp", "-Xlinker=@libraries.rsp"]
+        self._run(["-shared", "--cudart=static", *mode, *files, *settings.flags], work)

@@ -1,0 +1,214 @@
+"""What to build and how: the keywords of `build` and `load`, and icffi.toml."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias, TypedDict
+
+from icffi.errors import BuildError
+from icffi.paths import INCLUDE
+from icffi.toolchain.compiler import TARGETS, Settings
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = StrPath | Sequence[StrPath]
+
+CONFIG_NAME = "icffi.toml"
+CONFIG_LIMIT = 1 << 20  # bytes
+ARCHITECTURE = r"sm_[1-9][0-9]{1,2}[af]?|gfx[0-9a-f]+(:\w+[+-])*"
+
+
+class BuildOptions(TypedDict, total=False):
+    """The keywords of a build. None leaves a choice to icffi.toml. See docs/building.md."""
+
+    target: str | None
+    arch: str | Sequence[str] | None
+    defines: Mapping[str, str | int | float | None] | Sequence[str] | None
+    flags: Sequence[str] | None
+    rdc: bool | None
+    include: Source | None
+    link: Source | None
+    link_dirs: Source | None
+
+
+class Request(NamedTuple):
+    sources: tuple[str, ...]
+    target: str
+    settings: Settings
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word."""
+    import difflib
+
+    choices = list(choices)
+    close = difflib.get_close_matches(word, choices, 1)
+    return f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(choices)}"
+
+
+def _texts(key: str, value: object) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str | os.PathLike) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str | os.PathLike) for item in items):
+        raise BuildError(f'{key} must be a list of strings, such as ["{_EXAMPLES[key]}"], not {value!r:.80}')
+    texts = tuple(map(os.fsdecode, items))
+    for text in texts:
+        if not text or any(character in text for character in "\0\n\r"):
+            raise BuildError(f"{key} has the entry {text!r:.80}, which is empty or holds a line break or NUL")
+    return texts
+
+
+def _defines(value: object) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            if not isinstance(name, str) or not isinstance(item, str | int | float | None):
+                raise BuildError(
+                    f"defines must map names to strings or numbers, not {name!r} to {item!r:.80}"
+                )
+        value = [
+            name if item is None else f"{name}={int(item) if isinstance(item, bool) else item}"
+            for name, item in value.items()
+        ]
+    defines = _texts("defines", value)
+    for define in defines:
+        if not re.fullmatch(r"[A-Za-z_]\w*(\([\w,. ]*\))?(=.*)?", define) or define.rstrip().endswith("\\"):
+            raise BuildError(f"defines has {define!r:.80}; write NAME or NAME=VALUE, with no -D or final \\")
+    return defines
+
+
+def _architectures(value: object) -> tuple[str, ...]:
+    names = tuple(name for text in _texts("arch", value) for name in text.replace(",", " ").split())
+    for name in names:
+        if not re.fullmatch(ARCHITECTURE, name):
+            raise BuildError(
+                f"arch has {name!r:.80}; write names such as sm_80, sm_90a or gfx90a, "
+                "or leave arch out to build for this machine's GPUs"
+            )
+    return names
+
+
+_EXAMPLES = {
+    "sources": "src/**/*.cu",
+    "arch": "sm_90",
+    "defines": "TILE=32",
+    "flags": "--use_fast_math",
+    "include": "third_party",
+    "link": "cublas",
+    "link_dirs": "lib",
+}
+
+
+def _checked(options: Mapping[str, object], keys: Sequence[str]) -> dict[str, Any]:
+    checked: dict[str, Any] = {}
+    for key, value in options.items():
+        if key not in keys:
+            raise BuildError(f"unknown build option {key!r:.80}; {suggest(key, keys)}")
+        if value is None:
+            continue
+        if key == "target":
+            if not isinstance(value, str) or value not in TARGETS:
+                raise BuildError(f"unknown target {value!r:.80}; {suggest(str(value), TARGETS)}")
+            checked[key] = value
+        elif key == "rdc":
+            if not isinstance(value, bool):
+                raise BuildError(f"rdc must be true or false, not {value!r:.80}")
+            checked[key] = value
+        elif key == "defines":
+            checked[key] = _defines(value)
+        elif key == "arch":
+            checked[key] = _architectures(value)
+        else:
+            checked[key] = _texts(key, value)
+    return checked
+
+
+def parse_config(data: bytes) -> dict[str, Any]:
+    """The checked contents of an icffi.toml. Any bytes give either a result or a BuildError."""
+    import tomllib
+
+    if len(data) > CONFIG_LIMIT:
+        raise BuildError(f"it is larger than the limit of {CONFIG_LIMIT >> 20} MiB")
+    try:
+        return _checked(tomllib.loads(data.decode("utf-8-sig")), ["sources", *BuildOptions.__annotations__])
+    except (ValueError, RecursionError) as error:
+        raise BuildError(f"it is not valid TOML: {error}") from None
+
+
+def _anchored(options: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The same options with absolute paths. Compilers run elsewhere, and the cache must know every folder."""
+    flags, folders = [], list(options.get("include", ()))
+    words = iter(options.get("flags", ()))
+    for word in words:
+        if word.startswith("-I"):
+            folders.append(word[2:] or next(words, ""))
+        else:
+            flags.append(word)
+    anchored = {**options, "flags": tuple(flags)}
+    for key, names in (("include", folders), ("link_dirs", options.get("link_dirs", ()))):
+        anchored[key] = tuple(str(folder / name) for name in names)
+        for path in anchored[key]:
+            if not os.path.isdir(path):
+                raise BuildError(f"{key} names {path}, which is not a folder")
+    anchored["link"] = tuple(
+        str(folder / name)
+        if os.sep in name or name.endswith((".a", ".o", ".so"))
+        else name.removeprefix("-l")
+        for name in options.get("link", ())
+    )
+    return anchored
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG_NAME
+    if not path.is_file():
+        return {}
+    try:
+        with path.open("rb") as file:
+            return _anchored(parse_config(file.read(CONFIG_LIMIT + 1)), folder)
+    except BuildError as error:
+        raise BuildError(f"{path}: {error}") from None
+
+
+def _folder_sources(folder: Path, patterns: Sequence[str] | None) -> list[str]:
+    # Names with a leading dot are editors' and macOS's side files; glob skips them too.
+    if patterns is None:
+        names = [name for name in os.listdir(folder) if name.endswith(".cu") and not name.startswith(".")]
+    else:
+        import glob
+
+        names = []
+        for pattern in patterns:
+            if not (found := glob.glob(pattern, root_dir=folder, recursive=True)):
+                raise BuildError(f"{folder / CONFIG_NAME}: sources has {pattern!r}, which matches no file")
+            names += found
+    if not names:
+        raise BuildError(f"{folder} has no .cu file; add one, or list `sources` in its {CONFIG_NAME}")
+    return [str(folder / name) for name in names]
+
+
+def resolve(source: Source, options: Mapping[str, object]) -> Request:
+    """Find the sources and merge the keywords over the folder's icffi.toml."""
+    given = _anchored(_checked(options, list(BuildOptions.__annotations__)), Path.cwd())
+    paths = [str(Path(name).absolute()) for name in _texts("sources", source)]
+    config: dict[str, Any] = {}
+    if len(paths) == 1 and os.path.isdir(paths[0]):
+        folder = Path(paths[0]).resolve()
+        config = _read_config(folder)
+        paths = _folder_sources(folder, config.pop("sources", None))
+    if not paths:
+        raise BuildError("there is nothing to build: the list of sources is empty")
+    for path in paths:
+        if not os.path.exists(path):
+            raise BuildError(f"{path} does not exist")
+        if not path.endswith(".cu") or not os.path.isfile(path):
+            raise BuildError(f"{path} is not a .cu file; give one folder, or any number of .cu files")
+
+    merged = {**config, **given}
+    for key in ("defines", "flags"):  # the later one wins
+        merged[key] = config.get(key, ()) + given.get(key, ())
+    for key in ("include", "link", "link_dirs"):  # the earlier one wins
+        merged[key] = given[key] + config.get(key, ())
+    merged["defines"] = tuple({define.partition("=")[0]: define for define in merged["defines"]}.values())
+    merged["include"] += (str(INCLUDE),)
+    target = merged.pop("target", "cuda")
+    once_each = {os.path.realpath(path): path for path in sorted(paths)}
+    return Request(tuple(once_each.values()), target, Settings(**merged))
