@@ -42,7 +42,11 @@ class BuildCython(build_ext):
             vars(module).update(vars(by_name[module.name]))  # with its `# distutils:` directives
             module.extra_compile_args = [*C_FLAGS, *module.extra_compile_args]
         self.parallel = self.parallel or JOBS
+        build_lib = self.build_lib
+        if self.inplace:  # pip gives an editable install a throwaway folder, so all would be compiled twice
+            self.build_lib = "build/inplace"
         super().run()
+        self.build_lib = build_lib
 
 
 class BuildPackage(build_py):

@@ -1,4 +1,4 @@
-"""Checks on a library's file before it is opened, since dlopen crashes on a damaged one and runs any other."""
+"""Checks on a library's file, since dlopen crashes on a damaged one and runs the code of any other."""
 
 import os
 import struct
@@ -14,9 +14,9 @@ _MACHINES = {62: "x86_64", 183: "aarch64", 21: "ppc64le"}
 _SHARED_OBJECT = 3
 _DYNAMIC_SYMBOLS = 11
 
-_HEADER = struct.Struct("<4sBB10xHH12xQQ8xH2xH2x")
+_HEADER = struct.Struct("<4xBB10xHH12xQQ8xH2xHH")
 _SEGMENT = struct.Struct("<8xQ16xQ16x")  # offset and size in the file
-_SECTION = struct.Struct("<4xIQ8xQQI20x")
+_SECTION = struct.Struct("<IIQ8xQQI20x")
 _SYMBOL = struct.Struct("<IBxH16x")
 _SEAL = struct.Struct("<8sQI")  # magic, then the length and CRC-32 of all that comes before it
 _SEAL_MAGIC = b"icffiend"
@@ -24,6 +24,7 @@ _CHUNK = 1 << 18
 
 
 class Section(NamedTuple):
+    name: int
     kind: int
     flags: int
     offset: int
@@ -39,17 +40,15 @@ class Elf:
         self._size = file.seek(0, os.SEEK_END)
         if self._size < len(ELF_MAGIC) or self._read(0, len(ELF_MAGIC)) != ELF_MAGIC:
             raise ValueError("is not a shared library: it has no ELF header")
-        _, bits, order, self.kind, self.machine, segments_at, sections_at, segments, sections = (
-            _HEADER.unpack(self._read(0, _HEADER.size))
-        )
+        header = _HEADER.unpack(self._read(0, _HEADER.size))
+        bits, order, self.kind, self.machine, segments_at, sections_at, segments, sections, names = header
         if (bits, order) != (2, 1):
             raise ValueError("was built for another machine, one that is 32-bit or big-endian")
         for offset, size in _SEGMENT.iter_unpack(self._read(segments_at, segments * _SEGMENT.size)):
             self._require(offset + size)
-        if sections_at and not sections:  # too many for the header's field
-            sections = _SECTION.unpack(self._read(sections_at, _SECTION.size))[3]
         table = self._read(sections_at, sections * _SECTION.size)
         self.sections = [Section(*fields) for fields in _SECTION.iter_unpack(table)]
+        self._section_names = names
 
     def _require(self, size: int) -> None:
         if size > self._size:
@@ -60,6 +59,13 @@ class Elf:
         self._file.seek(offset)
         return self._file.read(size)
 
+    def contents(self, section: Section) -> bytes:
+        return self._read(section.offset, section.size)
+
+    def section_names(self) -> list[bytes]:
+        names = self.contents(self.sections[self._section_names]) if self.sections else b""
+        return [names[section.name : names.find(b"\0", section.name)] for section in self.sections]
+
     def defined_symbols(self, table_kind: int) -> Iterator[tuple[bytes, int, int]]:
         """The name, st_info and section index of each symbol that the file defines."""
         for table in self.sections:
@@ -67,8 +73,8 @@ class Elf:
                 continue
             if table.link >= len(self.sections) or table.size % _SYMBOL.size:
                 raise ValueError("is damaged: its symbol table cannot be read")
-            names = self._read(self.sections[table.link].offset, self.sections[table.link].size)
-            for name, info, section in _SYMBOL.iter_unpack(self._read(table.offset, table.size)):
+            names = self.contents(self.sections[table.link])
+            for name, info, section in _SYMBOL.iter_unpack(self.contents(table)):
                 if section:
                     yield names[name : names.find(b"\0", name)], info, section
 

@@ -12,7 +12,7 @@ from icffi.toolchain.toolkit import find_nvcc
 NVCC_WHEELS = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*"
 
 
-def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:  # type: ignore[no-redef]
+def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
     requirements: list[str] = build_meta.get_requires_for_build_wheel(config_settings)
     try:
         find_nvcc()

@@ -6,8 +6,8 @@ name from the files as they are now, and see whether it exists. A stale or damag
 """
 
 import os
-from collections.abc import Iterable
-from hashlib import blake2b
+from _blake2 import blake2b  # hashlib's own, without the 3 ms that it takes to load OpenSSL
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,17 +80,18 @@ class Files:
 
         How each was spelt is not recorded, so any tail of its path counts.
         """
-        paths = [*inputs.user, *inputs.probed, *inputs.system]
-        parts = set("/".join(paths).split("/"))
+        own = "".join(f"{path}\0" for path in (*inputs.user, *inputs.probed))
+        paths = own + "\0".join([*inputs.system, ""])
+        parts = set(paths.replace("\0", "/").split("/"))
+        upward = list(_tails(own, ".."))
         rivals = set()
         for folder in inputs.folders:
             try:
                 heads = parts.intersection(os.listdir(folder))
             except OSError:
                 continue
-            for head in (*heads, ".."):
-                among = [*inputs.user, *inputs.probed] if head == ".." else paths
-                rivals |= {folder + tail for tail in _tails(among, f"/{head}")}
+            rivals |= {folder + tail for head in heads for tail in _tails(paths, head)}
+            rivals |= {folder + tail for tail in upward}
         for path in rivals - self._is_file.keys():
             self._is_file[path] = os.path.isfile(path)
         return sorted(path for path in rivals if self._is_file[path])
@@ -101,13 +102,12 @@ class Files:
         return digest(contents, [self._stamps[path] for path in inputs.system], self.rivals(inputs))
 
 
-def _tails(paths: list[str], start: str) -> Iterable[str]:
-    for path in paths:
-        at = path.find(start) if start in path else -1
-        while at >= 0:
-            if path[at + len(start) : at + len(start) + 1] in ("", "/"):
-                yield path[at:]
-            at = path.find(start, at + 1)
+def _tails(paths: str, head: str) -> Iterator[str]:
+    """The ends of NUL-terminated paths, from each part that is named `head`."""
+    at = -1
+    while (at := paths.find(f"/{head}", at + 1)) >= 0:
+        if paths[at + len(head) + 1] in "/\0":
+            yield paths[at : paths.index("\0", at)]
 
 
 class Product(NamedTuple):

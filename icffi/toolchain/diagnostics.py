@@ -12,7 +12,9 @@ _CALLER = re.compile(rf"{_PLACE}:\s+(?:required from|note: in (?:expansion|insta
 _INCLUDER = re.compile(rf"(?:In file included|\s+) from {_PLACE}[:,]$")
 _NVCC_CALLER = re.compile(r".*?\bat line (?P<nvcc>\d+)(?: of (?P<file>.+?))?\s*$")
 _TYPES = re.compile(r"\[with .*\]")
-_TOOL_ERROR = re.compile(r"undefined reference|multiple definition|cannot find|\b(?:error|fatal)\b", re.I)
+_TOOL_ERROR = re.compile(
+    r"undefined reference|multiple definition|cannot find|\b(?:error|fatal)\b", re.IGNORECASE
+)
 _HINTS = {
     "20044": "To share a device variable between files, build with rdc = true.",
     "Unresolved extern function": "To call a device function in another file, build with rdc = true.",

@@ -35,8 +35,9 @@ class _BuildKernels(Command):
         for output, folder in zip(self.get_outputs(), self.libraries.values(), strict=True):
             try:
                 # A wheel runs elsewhere, so this machine's GPUs have no say.
-                arch = resolve(folder, self.options).settings.arch or PORTABLE
-                build(folder, output, **{**self.options, "arch": arch})
+                options = self.options.copy()
+                options["arch"] = resolve(folder, options).settings.arch or PORTABLE
+                build(folder, output, **options)
             except BuildError as error:
                 raise CompileError(str(error)) from None
 

@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cached_property
@@ -22,6 +22,7 @@ from icffi.toolchain.cache import Entry, Files, Inputs, Product, digest, make_fo
 from icffi.toolchain.compiler import Compiler, Settings
 from icffi.toolchain.diagnostics import summarize
 from icffi.toolchain.process import ToolError
+from icffi.toolchain.symbols import Unit, keep_apart
 
 _ATTEMPTS = 4
 _SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/gcc/", "/usr/lib/llvm", "/usr/bin/")
@@ -42,13 +43,30 @@ def _workplace(entry: Entry) -> Iterator[Path]:
             yield Path(work)
 
 
-def _changed_since(path: str, start_ns: int) -> bool:
+def _change_time(path: str) -> int | None:
     try:
-        changed = max(os.stat(path).st_ctime_ns, os.lstat(path).st_ctime_ns)
+        return max(os.stat(path).st_ctime_ns, os.lstat(path).st_ctime_ns)
     except OSError:
-        return True
-    keeps_whole_seconds = changed % 10**9 == 0
-    return changed >= start_ns - (2 * 10**9 if keeps_whole_seconds else 0)
+        return None
+
+
+class _Watch:
+    """Tells whether a file stayed as it was during a compile. Which files matter is known only after it."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        files = Files()
+        self._known = {path: (files.content(path), _change_time(path)) for path in known}
+        self._start = time.time_ns()
+        time.sleep(_CLOCK_TICK)  # so that any edit after the compiler starts is stamped later than this
+
+    def unchanged(self, path: str, files: Files) -> bool:
+        content, changed = files.content(path), _change_time(path)
+        if changed is None:
+            return False
+        if path in self._known:  # right even on a file server whose clock is off
+            return self._known[path] == (content, changed)
+        keeps_whole_seconds = changed % 10**9 == 0
+        return changed < self._start - (2 * 10**9 if keeps_whole_seconds else 0)
 
 
 def _wait_showing_progress(jobs: Sequence[Future[Product]], name: str) -> None:
@@ -89,7 +107,7 @@ class Build:
                 if all(entries[s].path(made.inputs, files) == made.path for s, made in objects.items()):
                     inputs = Inputs.union(made.inputs for made in objects.values())
                     files.state(inputs)
-                    with self._reporting(entry, work):
+                    with self._reporting(entry):
                         return entry.store(self._link(objects, work), inputs, files).path
         raise BuildError(f"the sources of {entry.stem} keep changing while they are compiled")
 
@@ -108,30 +126,19 @@ class Build:
         with _workplace(entry) as place:
             if found := entry.find(Files()):
                 return found
-            before = Files()
-            before.content(source)
-            known = {source}
+            read = {source}
             for attempt in range(_ATTEMPTS):
-                work = place / str(attempt)
-                work.mkdir()
-                start = time.time_ns()
-                time.sleep(_CLOCK_TICK)  # so an edit that the compiler misses is stamped later than `start`
-                with self._reporting(entry, place):
-                    inputs = self._inputs(source, self._compile(source, work / "unit.o", place), place)
+                output = place / str(attempt) / "unit.o"
+                output.parent.mkdir()
+                watch = _Watch(read)
+                with self._reporting(entry):
+                    inputs = self._inputs(source, self._compile(source, output, place), place)
                 files = Files()
                 files.state(inputs)
-                watched = {*inputs.user, *files.rivals(inputs)}
-                # A recent time is no proof of an edit, as a file server's clock may be ahead.
-                if all(
-                    files.content(path) == before.content(path) if path in known else True for path in watched
-                ) and not any(
-                    _changed_since(path, start) for path in watched - (known if attempt else set())
-                ):
-                    seal(work / "unit.o")
-                    return entry.store(work / "unit.o", inputs, files)
-                before, known = files, watched
-                for path in watched:
-                    before.content(path)
+                read = {*inputs.user, *files.rivals(inputs)}
+                if all(watch.unchanged(path, files) for path in read):
+                    seal(output)
+                    return entry.store(output, inputs, files)
         raise BuildError(f"{source} or a header of it keeps changing while it is compiled")
 
     def _compile(self, source: str, output: Path, place: Path) -> Sequence[str]:
@@ -174,7 +181,12 @@ class Build:
         return Inputs(sorted(user), sorted(system), sorted(probed), sorted(folders))
 
     def _link(self, objects: dict[str, Product], work: Path) -> Path:
-        paths = [made.path for made in objects.values()]
+        units = []
+        for source, made in objects.items():
+            ours = frozenset(path for path in made.inputs.user if path.startswith(f"{INCLUDE}/"))
+            own = frozenset(map(os.path.realpath, set(made.inputs.user) - ours))
+            units.append(Unit(made.path, source, own, ours))
+        paths = keep_apart(units, work, device_linked=self._settings.rdc)
         output = work / "link" / "library.so"
         output.parent.mkdir()
         self._compiler.link(paths, output, self._settings)
@@ -182,7 +194,7 @@ class Build:
         return output
 
     @contextmanager
-    def _reporting(self, entry: Entry, work: Path) -> Iterator[None]:
+    def _reporting(self, entry: Entry) -> Iterator[None]:
         """Turn a tool's whole output into its first error and the path of a log."""
         try:
             yield

@@ -8,6 +8,7 @@ from pathlib import Path
 from icffi.errors import BuildError
 from icffi.toolchain.compiler import which
 
+_USUAL_ROOT = Path("/usr/local/cuda")
 _INSTALL = "install the CUDA toolkit, or get NVIDIA's wheels with `pip install \".[nvcc]\"` in icffi's folder"
 
 
@@ -22,7 +23,7 @@ def _roots() -> Iterator[Path]:
     # that is not on PATH, since someone chose to install them.
     for folder in sys.path:
         yield Path(folder, "nvidia", "cu13").absolute()
-    yield Path("/usr/local/cuda")
+    yield _USUAL_ROOT
 
 
 def find_nvcc() -> Path:

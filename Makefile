@@ -1,0 +1,59 @@
+# Each target sets up what it needs in .venv. With OFFLINE=1 it uses python3 and its packages as they are.
+PYTHON ?= python3
+
+ifeq ($(OFFLINE),1)
+RUN := $(PYTHON)
+export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+export PATH := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$(PATH)
+WORKERS := $(if $(shell $(PYTHON) -c 'import xdist; print(1)' 2>/dev/null),-n auto)
+else
+RUN := .venv/bin/python
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+WORKERS := -n auto
+INSTALLED := .venv/installed
+INSTALLED_DEV := .venv/installed-dev
+endif
+
+NVCC_EXTRA := $(if $(shell command -v nvcc),,[nvcc])
+PIP := $(RUN) -m pip install --quiet --disable-pip-version-check --no-build-isolation
+SANITIZER ?= compute-sanitizer
+
+.PHONY: demo test lint sanitize fuzz bench modules
+.NOTPARALLEL:
+
+demo: modules
+	$(RUN) examples/saxpy/run.py
+
+test: $(INSTALLED_DEV) modules
+	$(RUN) -m pytest $(WORKERS)
+
+lint: $(INSTALLED_DEV)
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+	git ls-files -z '*.h' '*.cu' '*.cuh' '*.c' | xargs -0 clang-format --dry-run --Werror
+
+sanitize: $(INSTALLED_DEV) modules
+	for tool in memcheck racecheck initcheck; do \
+	  $(SANITIZER) --tool $$tool --error-exitcode 1 $(RUN) -m pytest tests/test_builtin.py --require-gpu || exit; \
+	done
+
+fuzz: $(INSTALLED_DEV) modules
+	$(RUN) -m pytest -m fuzz --hypothesis-profile=long
+
+bench: $(INSTALLED_DEV) modules
+	$(RUN) -m benchmarks
+
+# Compiles the Cython modules that are stale.
+modules: $(INSTALLED)
+	$(RUN) setup.py --quiet build_ext --inplace
+
+.venv/installed: pyproject.toml
+	test -x $(RUN) || $(PYTHON) -m venv .venv
+	$(PIP) 'setuptools>=70.1' 'Cython>=3.1' filelock
+	$(PIP) --editable '.$(NVCC_EXTRA)'
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(PIP) --editable '.[dev]'
+	touch $@
