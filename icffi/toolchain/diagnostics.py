@@ -10,13 +10,14 @@ _ERROR = re.compile(rf"{_PLACE}: (?:fatal |catastrophic )?error(?: #[\w-]+)?: (?
 _NEXT_MESSAGE = re.compile(r"\S.*\b(?:error|warning)\b|\d+ errors? ")
 _CALLER = re.compile(rf"{_PLACE}:\s+(?:required from|note: in (?:expansion|instantiation)|note: expanded)")
 _INCLUDER = re.compile(rf"(?:In file included|\s+) from {_PLACE}[:,]$")
+_PREAMBLE = re.compile(r"^In file included |^\s+from |: In |:\s+(?:recursively )?required |in .constexpr")
 _NVCC_CALLER = re.compile(r".*?\bat line (?P<nvcc>\d+)(?: of (?P<file>.+?))?\s*$")
 _TYPES = re.compile(r"\[with .*\]")
 _TOOL_ERROR = re.compile(
     r"undefined reference|multiple definition|cannot find|\b(?:error|fatal)\b", re.IGNORECASE
 )
 _HINTS = {
-    "20044": "To share a device variable between files, build with rdc = true.",
+    "treated as a static definition": "To share a device variable between files, build with rdc = true.",
     "Unresolved extern function": "To call a device function in another file, build with rdc = true.",
     "undefined reference": "Define it, or name its library in `link`.",
     "cannot find -l": "Check the name in `link`, or add the library's folder to `link_dirs`.",
@@ -40,10 +41,9 @@ def _context(lines: list[str], at: int, is_nvcc: bool) -> list[str]:
     if is_nvcc:
         return after
     start = at
-    while start and not _NEXT_MESSAGE.match(lines[start - 1]):
+    while start and _PREAMBLE.search(lines[start - 1]):
         start -= 1
-    before = lines[start:at]
-    return [*sorted(before, key=lambda line: bool(_INCLUDER.match(line))), *after]
+    return sorted([*lines[start:at], *after], key=lambda line: bool(_INCLUDER.match(line)))
 
 
 def _located(lines: list[str], at: int, error: re.Match[str], is_users: Callable[[str], bool]) -> list[str]:

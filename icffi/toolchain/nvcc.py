@@ -29,7 +29,7 @@ PORTABLE = ("sm_80", "sm_90")
 _OLDEST = 80
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS")
 # 20044: without rdc, an `extern __constant__` would silently become a second variable.
-_FLAGS = ("-std=c++20", "-O3", "-lineinfo", "--diag-error=20044")
+_FLAGS = ("-std=c++20", "-O3", "--diag-error=20044")
 
 
 def capability(arch: str) -> int:
@@ -37,7 +37,7 @@ def capability(arch: str) -> int:
     return int(arch.removeprefix("sm_").rstrip("af"))
 
 
-def _gencode(architectures: Sequence[str]) -> list[str]:
+def gencode(architectures: Sequence[str]) -> list[str]:
     """Machine code for each, and PTX for the newest that later GPUs can run."""
     newest = max((arch for arch in architectures if arch[-1].isdigit()), key=capability, default=None)
     flags = []
@@ -57,6 +57,14 @@ def _include_line(source: Path) -> bytes:
         if closing not in str(source):
             return os.fsencode(f"#include {opening}{source}{closing}\n")
     raise BuildError(f'{source} has both " and > in its path, which no #include can spell; rename it')
+
+
+def _headers_read(work: Path) -> set[str]:
+    """From the line markers of each preprocessed text. nvcc's own -MD garbles quotes and backslashes."""
+    marker = re.compile(rb'\n# 1 "(.*)" 1')
+    names = {name for path in work.glob("*.ii") for name in marker.findall(path.read_bytes())}
+    unescaped = (os.fsdecode(name.decode("unicode_escape").encode("latin-1")) for name in names)
+    return {os.path.join(work, name) for name in unescaped}
 
 
 class Nvcc(Compiler):
@@ -96,15 +104,12 @@ class Nvcc(Compiler):
                 raise BuildError(f"nvcc needs a host compiler, such as g++:\n{error.output}") from None
             raise
 
-    def _plan(self, flags: Sequence[str] = ()) -> str:
-        return self._run(["--dryrun", *flags, "-E", "unit.cu"])
-
     @cached_property
     def _root(self) -> Path:
         """The toolkit's folder. Only nvcc knows, as the one on PATH may be a script that calls another."""
         if (self.path.resolve().parent / "nvcc.profile").exists():
             return self.path.resolve().parent.parent
-        here = re.search(r"_HERE_=(.*)", self._plan())
+        here = re.search(r"_HERE_=(.*)", self._run(["--dryrun", "-E", "unit.cu"]))
         return Path(here[1]).parent if here else self.path.parent.parent
 
     def system_folders(self) -> Sequence[Path]:
@@ -120,8 +125,6 @@ class Nvcc(Compiler):
         return [str(path) for name in (*names, host, f"{host}/gcc") if (path := which(name))]
 
     def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
-        from icffi.toolchain import process
-
         work = output.parent
         unit = f"unit_{digest(str(source))[:8]}.cu"  # nvcc names a file's static symbols after it
         (work / unit).write_bytes(_include_line(source))
@@ -131,12 +134,16 @@ class Nvcc(Compiler):
         (work / "defines.h").write_bytes(os.fsencode(f"#ifdef __CUDACC__\n{defines}#endif\n"))
         folders = (f"-I{folder}" for folder in settings.include)
         _write_response_file(work / "host.rsp", [*HOST_FLAGS, "-include", "defines.h", *folders])
-        flags = [*_FLAGS, *_gencode(settings.arch), f"--threads={len(settings.arch)}", *settings.flags]
+        flags = [*_FLAGS, *gencode(settings.arch), f"--threads={len(settings.arch)}", *settings.flags]
+        if '"' not in "".join((str(source), *settings.include)):  # ptxas cannot read such a file's name
+            flags.insert(0, "-lineinfo")
         mode = "-dc" if settings.rdc else "-c"
-        self._run(
-            [mode, unit, "-o", output.name, "-MD", "-MF", "unit.d", "-Xcompiler=@host.rsp", *flags], work
-        )
-        return [*process.read_depfile(work / "unit.d"), *self._programs(settings.flags)]
+        self._run([mode, unit, "-o", output.name, "--keep", "-Xcompiler=@host.rsp", *flags], work)
+        if not (headers := _headers_read(work)):
+            raise BuildError(
+                "icffi cannot tell which headers nvcc read: remove --keep-dir or -P from its flags"
+            )
+        return [*headers, *self._programs(settings.flags)]
 
     def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> None:
         work = output.parent
@@ -148,6 +155,6 @@ class Nvcc(Compiler):
         _write_response_file(work / "host.rsp", [*LINK_FLAGS, "-Wl,--exclude-libs,ALL"])
         # nvcc puts -Xlinker's argument after the objects, where the host compiler expands it.
         _write_response_file(work / "libraries.rsp", ["--as-needed", *libraries])
-        mode = [*_gencode(settings.arch), "-Xcompiler=-fPIC"] if settings.rdc else ["--no-device-link"]
+        mode = [*gencode(settings.arch), "-Xcompiler=-fPIC"] if settings.rdc else ["--no-device-link"]
         files = ["-o", output.name, *names, "-Xcompiler=@host.rsp", "-Xlinker=@libraries.rsp"]
         self._run(["-shared", "--cudart=static", *mode, *files, *settings.flags], work)

@@ -31,11 +31,19 @@ _QUIET_SECONDS = 1.0
 _HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*[<"]([^>"\n\0]+)')
 
 
+def _work_folder() -> Path:
+    """nvcc gives its working folder's name to a shell, which would run a $(command) in it."""
+    for folder in (make_folder("work"), Path(tempfile.gettempdir())):
+        if not re.search(r"[$`\\]", str(folder.resolve())):
+            return folder
+    raise BuildError("set ICFFI_CACHE or TMPDIR to a folder whose path has no $, ` or backslash")
+
+
 @contextmanager
 def _workplace(entry: Entry) -> Iterator[Path]:
     """An empty folder, and the sole right to make this entry. The system frees a killed process's lock."""
     with FileLock(make_folder("locks") / entry.key):
-        parent = make_folder("work")
+        parent = _work_folder()
         for leftover in parent.glob(f"{entry.key}-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         # The name is new each time, since a killed builder's compiler may still be writing to the last.

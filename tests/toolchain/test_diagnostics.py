@@ -1,0 +1,42 @@
+"""The host compiler's messages. nvcc's are in test_nvcc.py."""
+
+import pytest
+from toolchain.support import write
+
+from icffi.errors import BuildError
+from icffi.toolchain.builder import cached_build
+from icffi.toolchain.diagnostics import summarize
+
+HEADER = """template <class T> void inner() { static_assert(sizeof(T) == 1, "use bytes"); }
+template <class T> void outer() { inner<T*>(); }
+#define BROKEN nothing
+"""
+
+
+def failure(gcc, folder, text):
+    gcc.system = [write(folder / "system/theirs.h", HEADER).parent]
+    with pytest.raises(BuildError) as caught:
+        cached_build(write(folder / "a (1).cu", f"#include <theirs.h>\n{text}"), include=gcc.system)
+    return str(caught.value).replace(f"{folder}/", "").splitlines()[:-1]
+
+
+def test_an_error_in_a_template_is_placed_at_the_users_line(gcc, tmp_path):
+    assert failure(gcc, tmp_path, "#warning first\nvoid f() { outer<float>(); }") == [
+        "a (1).cu:3: error: static assertion failed: use bytes",
+        "  [with T = float*]",
+        "  (found in system/theirs.h:1)",
+    ]
+
+
+def test_an_error_in_a_macro_is_placed_at_its_use(gcc, tmp_path):
+    assert failure(gcc, tmp_path, "\n\nint x = BROKEN;")[0].startswith("a (1).cu:4: error: 'nothing' was not")
+
+
+def test_the_line_is_quoted(gcc, tmp_path):
+    _, quoted, caret = failure(gcc, tmp_path, "int x = y;\nint z = w;")
+    assert quoted[caret.index("^") :] == "y;"
+
+
+def test_long_and_unknown_output_stays_short():
+    assert len(summarize(f"/a.cu(1): error: {'T<' * 10_000}", lambda path: True)) < 500
+    assert summarize("noise\n" * 1000 + "Killed\n", lambda path: True) == "noise\nnoise\nKilled"

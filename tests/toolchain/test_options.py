@@ -1,0 +1,120 @@
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from toolchain.support import write
+
+from icffi.errors import BuildError
+from icffi.paths import INCLUDE
+from icffi.toolchain.compiler import Settings
+from icffi.toolchain.options import CONFIG_LIMIT, BuildOptions, parse_config, resolve
+
+CONFIG = """
+sources = ["src/**/*.cu"]  # café
+arch = ["sm_80", "gfx90a"]
+defines = { TILE = 32, FAST = true, NAME = '"a, b"' }
+flags = ["--use_fast_math", "-I", "more"]
+rdc = true
+include = ["inc"]
+link = ["cublas", "lib/libmine.a"]
+link_dirs = "lib"
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    for name in ("src/a.cu", "src/deep/b.cu", "ignored.cu", "inc/a.h", "more/a.h", "lib/libmine.a"):
+        write(tmp_path / name, "")
+    write(tmp_path / "icffi.toml", CONFIG)
+    return tmp_path
+
+
+@pytest.mark.parametrize("text", [CONFIG, "\ufeff" + CONFIG.replace("\n", "\r\n")], ids=["clean", "windows"])
+def test_every_key(project, text):
+    write(project / "icffi.toml", text)
+    sources, target, settings = resolve(project, {})
+    assert (sources, target) == ((f"{project}/src/a.cu", f"{project}/src/deep/b.cu"), "cuda")
+    assert settings == Settings(
+        arch=("sm_80", "gfx90a"),
+        defines=("TILE=32", "FAST=1", 'NAME="a, b"'),
+        flags=("--use_fast_math",),
+        rdc=True,
+        include=(f"{project}/inc", f"{project}/more", str(INCLUDE)),
+        link=("cublas", f"{project}/lib/libmine.a"),
+        link_dirs=(f"{project}/lib",),
+    )
+
+
+def test_keywords_win_over_the_file(project, monkeypatch):
+    monkeypatch.chdir(project / "src")
+    options = {"arch": "sm_90a", "defines": ["TILE=8"], "rdc": False, "include": "deep", "flags": None}
+    settings = resolve("..", options).settings
+    assert (settings.arch, settings.rdc, settings.flags) == (("sm_90a",), False, ("--use_fast_math",))
+    assert settings.defines == ("TILE=8", "FAST=1", 'NAME="a, b"')
+    assert settings.include[:2] == (f"{project}/src/deep", f"{project}/inc")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("inclued = []", "did you mean 'include'"),
+        ("[build]", "use one of sources"),
+        ('rdc = "yes"', "rdc must be true or false"),
+        ("arch = [90]", 'such as ["sm_90"]'),
+        ('arch = "native"', "leave arch out"),
+        ('target = "cdua"', "did you mean 'cuda'"),
+        ('defines = ["-DX"]', "no -D"),
+        ('defines = { X = "1\\n#error" }', "line break"),
+        ("defines = { X = [1] }", "strings or numbers"),
+        ('include = ["nowhere"]', "nowhere, which is not a folder"),
+        ('sources = ["*.cuda"]', "matches no file"),
+        ("flags = [", "not valid TOML"),
+        pytest.param("a = " + "[" * 5000, "not valid TOML", id="deep"),
+        pytest.param("#" * (CONFIG_LIMIT + 1), "limit of 1 MiB", id="large"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_fix(project, text, message):
+    write(project / "icffi.toml", text)
+    with pytest.raises(BuildError, match=rf"icffi\.toml: .*{re.escape(message)}"):
+        resolve(project, {})
+
+
+def test_bad_sources_and_keywords(project):
+    for source, options, message in [
+        (project / "inc", {}, "has no .cu file"),
+        (project / "b.cu", {}, "does not exist"),
+        (project / "inc/a.h", {}, "not a .cu file"),
+        ([project, project], {}, "give one folder"),
+        ([], {}, "nothing to build"),
+        (None, {}, "list of strings"),
+        (project, {"archs": "sm_90"}, "did you mean 'arch'"),
+    ]:
+        with pytest.raises(BuildError, match=message):
+            resolve(source, options)
+
+
+KEYS = ["sources", *BuildOptions.__annotations__]
+TEXT = st.text('sm_90aA=(),-\\"\0\n é')
+SCALARS = st.one_of(TEXT, st.integers(), st.booleans(), st.sampled_from(["sm_90", "A=1", "cpu"]))
+VALUES = st.recursive(
+    SCALARS.map(json.dumps),
+    lambda inner: st.lists(inner).map(lambda items: f"[{','.join(items)}]") | inner.map("{{A = {}}}".format),
+    max_leaves=4,
+)
+DOCUMENTS = st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=2).map(
+    lambda table: "\n".join(f"{key} = {value}" for key, value in table.items()).encode()
+)
+
+
+@pytest.mark.fuzz
+@given(st.binary() | DOCUMENTS)
+def test_any_file_gives_clean_options_or_a_build_error(data):
+    try:
+        options = parse_config(data)
+    except BuildError:
+        return
+    assert set(options) <= set(KEYS)
+    for key in options.keys() - {"rdc", "target"}:
+        assert all(isinstance(text, str) and text and not re.search("[\0\n]", text) for text in options[key])
