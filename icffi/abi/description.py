@@ -1,0 +1,230 @@
+"""What a library says about itself, as Python values. docs/abi.md specifies the JSON that this reads."""
+
+from __future__ import annotations
+
+import json
+import keyword
+from typing import Any, NamedTuple
+
+from icffi.abi.dtypes import ELEMENTS
+from icffi.abi.mirror import ABI_VERSION
+from icffi.abi.parameter_text import parameter_names, unescape
+from icffi.errors import AbiError, LoadError
+
+FORMAT = 1
+MOST_PARAMETERS = 256
+MOST_DEPTH = 32
+MOST_ARGUMENT_BYTES = 1 << 20
+LAUNCH_KEYWORDS = ("grid", "block", "shared_mem", "stream")
+
+_BUFFER_NAMES = {"in": "In", "out": "Out", "overwrite": "Overwrite"}
+_HOLDER_NAMES = {"optional": "Optional", "list": "List", "host_in": "HostIn", "result": "Result"}
+_FIXED_NAMES = {"launch_params": "LaunchParams", "tensor_map": "CUtensorMap"}
+_KINDS = {"scalar", "enum", "struct", "array", "buffer", "tensor", *_HOLDER_NAMES, *_FIXED_NAMES}
+
+
+class Field(NamedTuple):
+    name: str
+    offset: int
+    type: Type
+
+
+class Type(NamedTuple):
+    """A C++ type as the compiler saw it. str() spells it in C++."""
+
+    kind: str
+    size: int
+    align: int
+    name: str = ""  # a scalar's row in dtypes.ELEMENTS, or a struct's or enum's name without namespaces
+    access: str = ""  # of a buffer or tensor: "in", "out" or "overwrite"
+    layout: str = ""  # of a tensor: "contiguous", "rows" or "strided"
+    length: int = 0  # a tensor's rank or an array's length
+    element: Type | None = None  # what it holds, or an enum's integer; None in a buffer of void
+    fields: tuple[Field, ...] = ()  # by offset
+    values: tuple[tuple[str, int], ...] = ()  # an enum's names and values
+    defaults: str = ""  # a struct's bytes in hex after its default member initializers, "--" where unset
+    by_address: bool = False  # C++ passes it through a hidden pointer
+
+    @property
+    def inner(self) -> Type:
+        """The element of a type that must have one."""
+        if self.element is None:
+            raise LoadError(f"a {self.kind} is described without its element type")
+        return self.element
+
+    def __str__(self) -> str:
+        if self.kind == "buffer":
+            return f"{_BUFFER_NAMES[self.access]}<{self.element or 'void'}>"
+        if self.kind == "tensor":
+            layout = "" if self.layout == "contiguous" else f", {self.layout.title()}"
+            return f"{self.access.title()}Tensor<{self.element}, {self.length}{layout}>"
+        if self.kind == "array":
+            base, bracket, inner_lengths = str(self.element).partition("[")
+            return f"{base}[{self.length}]{bracket}{inner_lengths}"
+        if self.kind in _HOLDER_NAMES:
+            return f"{_HOLDER_NAMES[self.kind]}<{self.element}>"
+        return _FIXED_NAMES.get(self.kind, self.name)
+
+
+class Parameter(NamedTuple):
+    name: str  # as Python spells it
+    type: Type
+
+
+class Signature(NamedTuple):
+    """One kernel. LaunchParams is not among its parameters; each Result is."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    text: str  # the parameter list as written
+    architectures: tuple[int, ...]  # such as (80, 90)
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(f'{each.type} {each.name}' for each in self.parameters)})"
+
+    @property
+    def c_declaration(self) -> str:
+        return f"cudaError_t icffi_{self.name}({self.text})"
+
+
+def python_name(name: str, reserved: tuple[str, ...] = ()) -> str:
+    return f"{name}_" if keyword.iskeyword(name) or name in reserved else name
+
+
+class Description:
+    """A library's kernels by name. Their types are read on demand, which keeps a large library quick to load."""
+
+    def __init__(self, text: bytes, origin: str) -> None:
+        self.origin = origin
+        self._kernels: dict[str, list[dict[str, Any]]] = {}
+        self.overloads: dict[str, tuple[str, ...]] = {}
+        self.absent: dict[str, str] = {}  # why each was left out of this build
+        self.limits: dict[str, tuple[str, ...]] = {}  # the words of ICFFI_ONLY in each kernel's file
+        try:
+            self._read(json.loads(text.decode("utf-8", "replace")))
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise self._damaged(error) from error
+
+    def _read(self, document: dict[str, Any]) -> None:
+        if document["format"] > FORMAT:
+            raise LoadError(
+                f"{self.origin} describes itself in format {document['format']}, but this icffi reads only up "
+                f"to format {FORMAT}: upgrade icffi, or rebuild the library with this one"
+            )
+        if document["abi"] != ABI_VERSION:
+            raise AbiError(
+                f"{self.origin} has ABI version {document['abi']}, but this icffi has {ABI_VERSION}"
+            )
+        self.target: str = document["target"]
+        self.toolkit: int | None = document.get("toolkit")  # such as 13000
+        for entry in document["entries"]:
+            name = unescape(entry["name"])
+            if entry["only"]:
+                self.limits[name] = _words(entry["only"])
+            if entry["kind"] == "kernel":
+                self._kernels.setdefault(name, []).append(entry)
+            elif entry["kind"] == "overloads":
+                self.overloads[name] = _words(entry["text"])
+            else:
+                self.absent[name] = entry["text"]
+        # Another file may define what this one leaves out, as a portable twin does.
+        for name in self.absent.keys() & (self._kernels.keys() | self.overloads.keys()):
+            del self.absent[name]
+        for name, members in self.overloads.items():
+            if name in self._kernels:
+                raise LoadError(f"{self.origin}: {name} names both a kernel and an overload set")
+            if unknown := [each for each in members if each not in self._kernels and each not in self.absent]:
+                raise LoadError(
+                    f"{self.origin}: ICFFI_OVERLOADS({name}) lists {unknown[0]}, which is no kernel"
+                )
+
+    @property
+    def kernel_names(self) -> list[str]:
+        """Sorted, without the overload sets."""
+        return sorted(self._kernels)
+
+    def signature(self, name: str) -> Signature:
+        # A declaration has an entry too. The newest comes first, so a definition precedes its declaration.
+        entries = self._kernels[name]
+        if any(entry["types"] != entries[0]["types"] for entry in entries[1:]):
+            lists = " and ".join(sorted({f"({entry['text']})" for entry in entries}))
+            raise AbiError(f"{self.origin}: {name} is declared with different types in two files: {lists}")
+        try:
+            entry = min(entries, key=lambda entry: parameter_names(entry["text"]).count(None))
+            return _signature(name, entry)
+        except _PastLimitError as error:
+            raise LoadError(f"{self.origin}: {name} has {error}") from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise self._damaged(error) from error
+
+    def _damaged(self, error: Exception) -> LoadError:
+        return LoadError(
+            f"{self.origin} has a damaged description ({type(error).__name__}: {error}): rebuild it"
+        )
+
+
+class _PastLimitError(Exception):
+    pass
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(unescape(word.strip()) for word in text.split(","))
+
+
+def _signature(name: str, entry: dict[str, Any]) -> Signature:
+    described = entry["types"][1:]
+    if len(described) > MOST_PARAMETERS:
+        raise _PastLimitError(f"{len(described)} parameters, past the limit of {MOST_PARAMETERS}")
+    types = [_type(each, 1) for each in described]
+    if (size := sum(each.size for each in types)) > MOST_ARGUMENT_BYTES:
+        raise _PastLimitError(f"{size} bytes of parameters, past the limit of {MOST_ARGUMENT_BYTES}")
+    written = parameter_names(entry["text"])[1:]
+    if len(written) != len(types):  # A comparison in a template argument hid a comma.
+        written = [None] * len(types)
+    names: list[str] = []
+    for position, own in enumerate(written):
+        spelled = python_name(own or f"arg{position}", LAUNCH_KEYWORDS)
+        while spelled in names or (spelled != own and spelled in written):
+            spelled += "_"
+        names.append(spelled)
+    architectures = tuple(int(word) // 10 for word in _words(entry["architectures"]) if word)
+    return Signature(name, tuple(map(Parameter, names, types)), entry["text"], architectures)
+
+
+def _type(node: dict[str, Any], depth: int) -> Type:
+    if depth > MOST_DEPTH:
+        raise _PastLimitError(f"a type nested deeper than the limit of {MOST_DEPTH}")
+    kind, name = node["kind"], node.get("name", "")
+    if kind not in _KINDS or (kind == "scalar" and name not in ELEMENTS):
+        raise _PastLimitError(
+            f"a parameter of type {name or kind}, which this icffi does not know: upgrade icffi"
+        )
+    element = _type(node["element"], depth + 1) if "element" in node else None
+    fields: list[Field] = []
+    values: list[tuple[str, int]] = []
+    for member in node.get("members", ()):
+        if element is None:
+            fields.append(Field(unescape(member["name"]), member["offset"], _type(member["type"], depth + 1)))
+        else:  # Values travel as signed 64-bit numbers.
+            value = member["value"] % 2**64 if element.name == "uint64_t" else member["value"]
+            values.append((unescape(member["name"]), value))
+    return Type(
+        kind,
+        node["size"],
+        node["align"],
+        name if kind == "scalar" else _without_namespaces(unescape(name)),
+        node.get("access", ""),
+        node.get("layout", ""),
+        node.get("count", 0),
+        element,
+        tuple(sorted(fields, key=lambda field: field.offset)),
+        tuple(sorted(values, key=lambda value: value[1])),
+        node.get("defaults", ""),
+        "by_address" in node,
+    )
+
+
+def _without_namespaces(name: str) -> str:
+    """Compilers spell anonymous namespaces each in their own way, and nvcc differently in each build."""
+    outer = name.partition("<")[0] if name.endswith(">") else name
+    return name[len(outer) - len(outer.rpartition("::")[2]) :]

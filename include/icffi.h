@@ -1,0 +1,13 @@
+// The one header that a kernel file includes.
+#pragma once
+
+#include "icffi/abi.h"
+#include "icffi/exports.h"
+#include "icffi/geometry.h"
+#include "icffi/kernel.h"
+#include "icffi/launch.h"
+#include "icffi/parameters.h"
+#include "icffi/platform.h"
+#include "icffi/portable.h"
+#include "icffi/scratch.h"
+#include "icffi/status.h"

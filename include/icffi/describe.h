@@ -1,0 +1,326 @@
+// Turns a C++ type into a constant Type record, or into a compile error that says what to use instead.
+#pragma once
+
+#include <new>
+#include <type_traits>
+#include <utility>
+
+#include "parameters.h"
+
+#define ICFFI_ELEMENT(how, type, ...) ICFFI_ROW_##how##_(type)
+#define ICFFI_VECTOR ICFFI_ELEMENT
+#define ICFFI_ROW_SHAPED_(type)
+#define ICFFI_ROW_KNOWN_(type)
+#define ICFFI_ROW_FORWARD_(type) struct type;
+#include "types.def"
+#undef ICFFI_ROW_KNOWN_
+#undef ICFFI_ROW_FORWARD_
+struct CUtensorMap_st;
+
+// Global, so that ICFFI_STRUCT and ICFFI_ENUM are found in the type's own namespace and outside it.
+template <class T>
+struct IcffiTag {};
+
+namespace icffi {
+namespace detail ICFFI_LOCAL {
+
+struct Type;
+
+// A struct's field, or an enum's named value.
+struct Member {
+  const char* name;
+  int64_t position;  // the offset or the value
+  const Type* type;
+};
+
+struct Type {
+  const char* kind;
+  size_t size;
+  size_t align;
+  bool plain;       // holds no pointer, so it may be an array's element
+  bool by_address;  // C++ passes it through a hidden pointer, as it does __half2
+  const char* name = nullptr;
+  const char* access = nullptr;
+  const char* layout = nullptr;
+  size_t count = 0;  // a tensor's rank, an array's length, or the number of members
+  const Type* element = nullptr;
+  const Member* members = nullptr;
+  void (*construct)(void*) = nullptr;  // runs a struct's default member initializers
+  const char* (*spell_type)() = nullptr;
+  const char* (*spell_values)() = nullptr;  // an enum's probed values, as the compiler prints them
+  bool (*holds)(int64_t) = nullptr;         // whether an enum's range includes a probe
+};
+
+template <size_t Count>
+struct Members {
+  const char* type_name;
+  Member list[Count];
+};
+
+// C++20 cannot list an enum's names, but the compiler prints a named value by its name. These are tried.
+constexpr int lowest_probe = -128;
+constexpr int dense_probes = 1024 - lowest_probe;
+constexpr int probe_count = dense_probes + 54;
+constexpr int64_t probe(int index) {
+  return index < dense_probes ? index + lowest_probe : int64_t(uint64_t{1024} << (index - dense_probes));
+}
+
+namespace {  // Two files may each have their own struct of one name.
+
+template <class T>
+struct Element {
+  static constexpr const char* name = nullptr;
+};
+
+#define ICFFI_ROW_KNOWN_(type)                                  \
+  template <>                                                   \
+  struct Element<type> {                                        \
+    [[maybe_unused]] static constexpr const char* name = #type; \
+  };
+#define ICFFI_ROW_FORWARD_ ICFFI_ROW_KNOWN_
+// CUDA 13 deprecates double4 and its kin; naming them here is no use of them.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#ifdef __NVCC__
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 1215, 1444
+#endif
+#include "types.def"
+#ifdef __NVCC__
+#pragma nv_diagnostic pop
+#endif
+#pragma GCC diagnostic pop
+#undef ICFFI_ROW_KNOWN_
+#undef ICFFI_ROW_FORWARD_
+#undef ICFFI_ROW_SHAPED_
+#undef ICFFI_VECTOR
+#undef ICFFI_ELEMENT
+
+template <class T, class Part>
+concept ComplexOf = std::is_same_v<typename T::value_type, Part> && sizeof(T) == 2 * sizeof(Part) &&
+                    requires(T value) { value.real() + value.imag(); };
+
+// The table's name for T, or null. char and long long go by their fixed-width twins.
+template <class T>
+constexpr const char* element_name() {
+  if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool> && !Element<T>::name) {
+    constexpr const char* names[2][4] = {{"uint8_t", "uint16_t", "uint32_t", "uint64_t"},
+                                         {"int8_t", "int16_t", "int32_t", "int64_t"}};
+    return sizeof(T) > 8 ? nullptr : names[std::is_signed_v<T>][sizeof(T) == 8 ? 3 : sizeof(T) / 2];
+  } else if constexpr (ComplexOf<T, float>) {
+    return "cuda::std::complex<float>";
+  } else if constexpr (ComplexOf<T, double>) {
+    return "cuda::std::complex<double>";
+  } else {
+    return Element<T>::name;
+  }
+}
+
+template <class T>
+const char* spell_type() {
+  return __PRETTY_FUNCTION__;
+}
+
+template <auto... Values>
+const char* spell_values() {
+  return __PRETTY_FUNCTION__;
+}
+
+template <class T, int... Index>
+constexpr auto spell_probes(std::integer_sequence<int, Index...>) {
+  return &spell_values<static_cast<T>(static_cast<std::underlying_type_t<T>>(probe(Index)))...>;
+}
+
+template <class Integer>
+bool holds(int64_t value) {
+  return static_cast<int64_t>(static_cast<Integer>(value)) == value;
+}
+
+template <class T>
+void construct(void* storage) {
+  new (storage) T;
+}
+
+template <class T>
+concept Listed = requires { icffi_members(IcffiTag<T>{}); };
+
+template <class T>
+constexpr auto members_of = icffi_members(IcffiTag<T>{});
+
+template <class T>
+struct Described;
+
+template <class T>
+constexpr const Type* type_of = &Described<std::remove_cv_t<T>>::type;
+
+template <class T>
+constexpr Type record(const char* kind, bool plain = false, const Type* element = nullptr) {
+  return {.kind = kind,
+          .size = sizeof(T),
+          .align = alignof(T),
+          .plain = plain,
+          .by_address = !std::is_array_v<T> && !std::is_trivially_copy_constructible_v<T>,
+          .element = element};
+}
+
+template <class Holder, class T>
+constexpr Type holder_of_plain(const char* kind) {
+  static_assert(type_of<T>->plain, "this element type holds a buffer or a pointer: use plain data");
+  return record<Holder>(kind, false, type_of<T>);
+}
+
+template <class Holder, class T>
+constexpr Type device_array(const char* kind) {
+  Type type = record<Holder>(kind);
+  if constexpr (!std::is_void_v<T>) type = holder_of_plain<Holder, T>(kind);
+  type.access = std::is_const_v<T> ? "in" : "out";
+  return type;
+}
+
+template <class T>
+constexpr Type with_members(Type type) {
+  type.name = members_of<T>.type_name;
+  type.members = members_of<T>.list;
+  type.count = sizeof(members_of<T>.list) / sizeof(Member);
+  return type;
+}
+
+template <class T>
+constexpr Type describe(IcffiTag<T>) {
+  if constexpr (std::is_pointer_v<T> || std::is_reference_v<T>) {
+    static_assert(!std::is_same_v<T, T>,
+                  "a raw pointer or reference cannot cross the boundary: use icffi::In<T> or icffi::Out<T> "
+                  "for device memory, icffi::HostIn<T> for host data, or icffi::Result<T> to return a value");
+    return {};
+  } else if constexpr (element_name<T>() != nullptr) {
+    Type type = record<T>("scalar", true);
+    type.name = element_name<T>();
+    return type;
+  } else if constexpr (std::is_enum_v<T>) {
+    Type type = record<T>("enum", true, type_of<std::underlying_type_t<T>>);
+    if constexpr (Listed<T>) {
+      return with_members<T>(type);
+    } else {
+      static_assert(
+          requires { T{0}; }, "make this enum an enum class, or list it with ICFFI_ENUM(Type, name, ...)");
+      type.spell_type = &spell_type<T>;
+      type.holds = &holds<std::underlying_type_t<T>>;
+      type.spell_values = spell_probes<T>(std::make_integer_sequence<int, probe_count>{});
+      return type;
+    }
+  } else if constexpr (Listed<T>) {
+    static_assert(std::is_standard_layout_v<T> && std::is_trivially_destructible_v<T>,
+                  "ICFFI_STRUCT needs plain data: public fields, no virtual functions and no destructor");
+    Type type = with_members<T>(record<T>("struct", true));
+    for (const Member& field : members_of<T>.list) type.plain &= field.type->plain;
+    if constexpr (std::is_default_constructible_v<T>) type.construct = &construct<T>;
+    return type;
+  } else {
+    static_assert(!std::is_same_v<T, T>,
+                  "this type cannot cross the boundary: use a number, an enum class, icffi::In<T>, "
+                  "icffi::Out<T>, or a struct listed with ICFFI_STRUCT(Type, field, ...)");
+    return {};
+  }
+}
+
+constexpr Type describe(IcffiTag<LaunchParams>) { return record<LaunchParams>("launch_params"); }
+
+template <class T>
+  requires std::is_same_v<T, CUtensorMap_st>
+constexpr Type describe(IcffiTag<T>) {
+  return record<T>("tensor_map");
+}
+
+template <class T>
+constexpr Type describe(IcffiTag<BufferDesc<T>>) {
+  return device_array<BufferDesc<T>, T>("buffer");
+}
+
+template <class T>
+constexpr Type describe(IcffiTag<Overwrite<T>>) {
+  static_assert(!std::is_const_v<T>, "Overwrite<T> is written: drop the const");
+  Type type = device_array<Overwrite<T>, T>("buffer");
+  type.access = "overwrite";
+  return type;
+}
+
+template <class T, int Rank, class Layout>
+constexpr Type describe(IcffiTag<Tensor<T, Rank, Layout>>) {
+  constexpr bool contiguous = std::is_same_v<Layout, Contiguous>, rows = std::is_same_v<Layout, Rows>;
+  static_assert(contiguous || rows || std::is_same_v<Layout, Strided>,
+                "a tensor's third argument is icffi::Rows or icffi::Strided");
+  static_assert(!std::is_void_v<T>, "a tensor needs an element type: use In<void> for untyped data");
+  Type type = device_array<Tensor<T, Rank, Layout>, T>("tensor");
+  type.count = Rank;
+  type.layout = contiguous ? "contiguous" : rows ? "rows" : "strided";
+  return type;
+}
+
+template <class T, size_t Count>
+constexpr Type describe(IcffiTag<T[Count]>) {
+  Type type = record<T[Count]>("array", type_of<T>->plain, type_of<T>);
+  type.count = Count;
+  return type;
+}
+
+template <class T>
+constexpr Type describe(IcffiTag<Optional<T>>) {
+  return record<Optional<T>>("optional", false, type_of<T>);
+}
+
+template <class T>
+constexpr Type describe(IcffiTag<List<T>>) {
+  return record<List<T>>("list", false, type_of<T>);
+}
+
+template <class T>
+constexpr Type describe(IcffiTag<HostIn<T>>) {
+  return holder_of_plain<HostIn<T>, T>("host_in");
+}
+
+template <class T>
+constexpr Type describe(IcffiTag<Result<T>>) {
+  return holder_of_plain<Result<T>, T>("result");
+}
+
+template <class T>
+struct Described {
+  static constexpr Type type = describe(IcffiTag<T>{});
+};
+
+}  // namespace
+}  // namespace detail ICFFI_LOCAL
+}  // namespace icffi
+
+// Lets a struct cross the boundary. List every field: the structured binding fails if one is left out.
+#define ICFFI_STRUCT(Type, ...)                                            \
+  [[maybe_unused]] static void icffi_list_every_field(Type& icffi_value) { \
+    [[maybe_unused]] auto& [__VA_ARGS__] = icffi_value;                    \
+  }                                                                        \
+  ICFFI_MEMBERS_(Type, ICFFI_FIELD_, __VA_ARGS__)
+
+// Names an enum's values. Needed only for a plain enum, or for values that probing does not reach.
+#define ICFFI_ENUM(Type, ...) ICFFI_MEMBERS_(Type, ICFFI_ENUMERATOR_, __VA_ARGS__)
+
+#define ICFFI_FIELD_(name) \
+  {#name, offsetof(IcffiSelf, name), ::icffi::detail::type_of<decltype(IcffiSelf::name)>},
+#define ICFFI_ENUMERATOR_(name) {#name, static_cast<int64_t>(IcffiSelf::name), nullptr},
+#define ICFFI_COUNT_(name) +1
+#define ICFFI_MEMBERS_(Type, member, ...)                                    \
+  [[maybe_unused]] static constexpr auto icffi_members(::IcffiTag<Type>) {   \
+    using IcffiSelf = Type;                                                  \
+    return ::icffi::detail::Members<ICFFI_EACH_(ICFFI_COUNT_, __VA_ARGS__)>{ \
+        #Type, {ICFFI_EACH_(member, __VA_ARGS__)}};                          \
+  }
+
+// Applies a macro to each of up to 256 arguments; every rescan unfolds one more.
+#define ICFFI_EACH_(apply, ...) ICFFI_SCAN256_(ICFFI_EACH_STEP_(apply, __VA_ARGS__))
+#define ICFFI_EACH_STEP_(apply, first, ...) \
+  apply(first) __VA_OPT__(ICFFI_EACH_LATER_ ICFFI_PARENS_(apply, __VA_ARGS__))
+#define ICFFI_EACH_LATER_() ICFFI_EACH_STEP_
+#define ICFFI_PARENS_ ()
+#define ICFFI_SCAN256_(...) ICFFI_SCAN64_(ICFFI_SCAN64_(ICFFI_SCAN64_(ICFFI_SCAN64_(__VA_ARGS__))))
+#define ICFFI_SCAN64_(...) ICFFI_SCAN16_(ICFFI_SCAN16_(ICFFI_SCAN16_(ICFFI_SCAN16_(__VA_ARGS__))))
+#define ICFFI_SCAN16_(...) ICFFI_SCAN4_(ICFFI_SCAN4_(ICFFI_SCAN4_(ICFFI_SCAN4_(__VA_ARGS__))))
+#define ICFFI_SCAN4_(...) ICFFI_SCAN1_(ICFFI_SCAN1_(ICFFI_SCAN1_(__VA_ARGS__)))
+#define ICFFI_SCAN1_(...) __VA_ARGS__

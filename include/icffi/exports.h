@@ -1,0 +1,155 @@
+// Defines the functions of interface.h. They are weak, so every file may define them and a library keeps one.
+#pragma once
+
+#include "kernel.h"
+
+#if !defined(__CUDA_ARCH__) || defined(ICFFI_TARGET_CPU)
+
+#include <dlfcn.h>
+
+#include "description.h"
+#include "interface.h"
+#include "invoke.h"
+
+namespace icffi {
+namespace detail ICFFI_LOCAL {
+
+// A macro cannot take the address of a function that it has not finished declaring, so look each one up.
+ICFFI_COLD inline const Entry* resolve_entries() {
+  Dl_info self;
+  void* library = dladdr(&newest_entry, &self) ? dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  for (Entry* entry = newest_entry; entry; entry = entry->next) {
+    char symbol[1024];
+    snprintf(symbol, sizeof symbol, "icffi_%s", entry->name);
+    if (entry->thunk) entry->wrapper = dlsym(library, symbol);
+  }
+  return newest_entry;
+}
+
+ICFFI_COLD inline const Entry* entries() {
+  static const Entry* const resolved = resolve_entries();
+  return resolved;
+}
+
+ICFFI_COLD inline const Entry* find_kernel(const char* name) {
+  const Entry* entry = entries();
+  while (entry && !(name && entry->wrapper && !strcmp(entry->name, name))) entry = entry->next;
+  return entry;
+}
+
+// The kernel at an index, or null with `index` reduced by their number. A declaration has an entry too, so
+// a name counts only where find_kernel would stop.
+ICFFI_COLD inline const Entry* kernel_at(size_t& index) {
+  for (const Entry* entry = entries(); entry; entry = entry->next) {
+    const Entry* first = entries();
+    while (first->wrapper != entry->wrapper) first = first->next;
+    if (entry->wrapper && first == entry && !index--) return entry;
+  }
+  return nullptr;
+}
+
+ICFFI_COLD inline size_t copy_out(const char* from, char* text, size_t capacity) {
+  TextOut out(text, capacity);
+  out.put(from);
+  return out.finish();
+}
+
+ICFFI_COLD inline cudaError_t run_checked(const char* name, int device, size_t count, void* const* arguments,
+                                          const size_t* sizes) {
+  auto refused = [] { begin_failure(cudaErrorInvalidValue, "refused"); };
+  const Entry* entry = find_kernel(name);
+  if (!entry) {
+    refused();
+    explain("no kernel is named '%s'", name ? name : "");
+    return failure.status;
+  }
+  if (count != entry->argument_count || !arguments || !sizes) {
+    refused();
+    explain("%s(%s) takes %zu arguments with their sizes, not %zu", name, entry->text, entry->argument_count,
+            arguments && sizes ? count : 0);
+    return failure.status;
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const Type& type = *entry->types[i];
+    if (sizes[i] != type.size || !arguments[i] || reinterpret_cast<uintptr_t>(arguments[i]) % type.align) {
+      refused();
+      explain("argument %zu of %s(%s) must be %zu bytes aligned to %zu, but is %zu bytes at %p", i, name,
+              entry->text, type.size, type.align, sizes[i], arguments[i]);
+      return failure.status;
+    }
+  }
+  return invoke(*entry, device, arguments);
+}
+
+}  // namespace detail ICFFI_LOCAL
+}  // namespace icffi
+
+#define ICFFI_EXPORT_ extern "C" __attribute__((weak, visibility("default")))
+#define ICFFI_PLACE_(Struct, field) offsetof(icffi::Struct, field), sizeof(icffi::Struct::field)
+
+ICFFI_EXPORT_ uint32_t icffilib_abi_version() { return ICFFI_ABI_VERSION; }
+
+ICFFI_EXPORT_ const uint32_t* icffilib_layout(size_t* count) {
+  static constexpr uint32_t table[] = {
+      sizeof(icffi::LaunchParams),
+      alignof(icffi::LaunchParams),
+      ICFFI_PLACE_(LaunchParams, grid_x),
+      ICFFI_PLACE_(LaunchParams, grid_y),
+      ICFFI_PLACE_(LaunchParams, grid_z),
+      ICFFI_PLACE_(LaunchParams, block_x),
+      ICFFI_PLACE_(LaunchParams, block_y),
+      ICFFI_PLACE_(LaunchParams, block_z),
+      ICFFI_PLACE_(LaunchParams, shared_mem_bytes),
+      ICFFI_PLACE_(LaunchParams, stream),
+      sizeof(icffi::Out<float>),
+      alignof(icffi::Out<float>),
+      ICFFI_PLACE_(Out<float>, ptr),
+      ICFFI_PLACE_(Out<float>, len),
+  };
+  if (count) *count = sizeof table / sizeof table[0];
+  return table;
+}
+
+ICFFI_EXPORT_ size_t icffilib_describe(char* text, size_t capacity) {
+  icffi::detail::JsonOut json(text, capacity);
+  write_description(json, icffi::detail::entries());
+  return json.finish();
+}
+
+ICFFI_EXPORT_ size_t icffilib_kernel_count() {
+  size_t left = SIZE_MAX;
+  icffi::detail::kernel_at(left);
+  return SIZE_MAX - left;
+}
+
+ICFFI_EXPORT_ size_t icffilib_kernel_name(size_t index, char* text, size_t capacity) {
+  const icffi::detail::Entry* entry = icffi::detail::kernel_at(index);
+  return icffi::detail::copy_out(entry ? entry->name : "", text, capacity);
+}
+
+ICFFI_EXPORT_ int icffilib_run(const char* name, int device, size_t count, void* const* arguments,
+                               const size_t* sizes) {
+  return icffi::detail::run_checked(name, device, count, arguments, sizes);
+}
+
+ICFFI_EXPORT_ const void* icffilib_find(const char* name) { return icffi::detail::find_kernel(name); }
+
+ICFFI_EXPORT_ int icffilib_call(const void* kernel, int device, void* const* arguments) {
+  return invoke(*static_cast<const icffi::detail::Entry*>(kernel), device, arguments);
+}
+
+ICFFI_EXPORT_ size_t icffilib_last_error(char* text, size_t capacity) {
+  const icffi::detail::Failure& failure = icffi::detail::failure;
+  return icffi::detail::copy_out(failure.status ? failure.text : "", text, capacity);
+}
+
+ICFFI_EXPORT_ size_t icffilib_last_error_name(char* text, size_t capacity) {
+  const icffi::detail::Failure& failure = icffi::detail::failure;
+  const char* name = !failure.status ? "" : failure.kind ? failure.kind : cudaGetErrorName(failure.status);
+  return icffi::detail::copy_out(name, text, capacity);
+}
+
+#undef ICFFI_PLACE_
+#undef ICFFI_EXPORT_
+
+#endif

@@ -1,0 +1,226 @@
+// The fast route behind icffi::launch. Updating and launching a one-node graph costs about half of a plain
+// launch. Every function here gives up, having launched nothing, when in doubt.
+#pragma once
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver.h"
+
+namespace icffi {
+namespace detail ICFFI_LOCAL {
+
+// One launch, as both routes take it.
+struct Request {
+  const void* kernel;
+  NodeParams node;  // all but the function
+  cudaStream_t stream;
+  const size_t* argument_sizes;  // ends with a zero
+};
+
+template <class T>
+T peek(const T& shared) {
+  return __atomic_load_n(&shared, __ATOMIC_RELAXED);
+}
+
+template <class T>
+void poke(T& shared, T value) {
+  __atomic_store_n(&shared, value, __ATOMIC_RELAXED);
+}
+
+// Never waits: the holder may be blocked on a full queue, and a plain launch is always open to the loser.
+struct TryLock {
+  bool held;
+
+  bool take() { return !__atomic_test_and_set(&held, __ATOMIC_ACQUIRE); }
+  void give() { __atomic_clear(&held, __ATOMIC_RELEASE); }
+};
+
+// An exec orders its launches after each other, so it serves one stream until its work is known to be done.
+struct GraphSlot {
+  TryLock lock;  // held across update and launch, or another thread's arguments could run
+  bool draining;
+  bool remembers;  // the exec holds `node` and `argument_bytes`
+  uint64_t last_used;
+  cudaGraphExec_t exec;
+  cudaEvent_t drained;
+  NodeParams node;  // a null function marks a kernel or stream that must launch plainly
+  char argument_bytes[256];
+};
+
+class GraphPool {
+ public:
+  Context context;
+
+  bool launch(const Request& request, unsigned long long stream_id) {
+    uint64_t now = peek(clock_) + 1;
+    poke(clock_, now);
+    for (int index = 0; index < slot_count; ++index) {
+      if (!serves(index, request.kernel, stream_id)) continue;
+      GraphSlot& slot = slots_[index];
+      if (!slot.lock.take()) return false;
+      poke(slot.last_used, now);
+      bool launched = serves(index, request.kernel, stream_id) && update_and_launch(slot, request);
+      slot.lock.give();
+      return launched;
+    }
+    // This call launches plainly; the next one finds the slot.
+    if (now >= peek(next_claim_) && claim_lock_.take()) {
+      claim(request, stream_id, now);
+      claim_lock_.give();
+    }
+    return false;
+  }
+
+ private:
+  static constexpr int slot_count = 64;
+  // A slot is given up only after this many launches without it, so more pairs than slots cannot thrash.
+  static constexpr uint64_t stale_after = 1024;
+
+  // Streams go by id, since handles are reused.
+  struct Key {
+    const void* kernel;
+    unsigned long long stream_id;
+  };
+
+  bool serves(int index, const void* kernel, unsigned long long stream_id) const {
+    return peek(keys_[index].kernel) == kernel && peek(keys_[index].stream_id) == stream_id;
+  }
+
+  bool update_and_launch(GraphSlot& slot, const Request& request) {
+    if (!slot.node.function) return false;
+    NodeParams node = request.node;
+    node.function = slot.node.function;
+    bool same = slot.remembers && !memcmp(&node, &slot.node, offsetof(NodeParams, shared_bytes) + 4);
+    size_t used = 0;
+    for (size_t i = 0; request.argument_sizes[i]; ++i) {
+      size_t size = request.argument_sizes[i];
+      if ((used += size) > sizeof slot.argument_bytes) break;
+      char* kept = slot.argument_bytes + used - size;
+      same = same && !memcmp(kept, node.arguments[i], size);
+      if (!same) memcpy(kept, node.arguments[i], size);
+    }
+    if (!same || used > sizeof slot.argument_bytes) {
+      slot.node = node;
+      // A failed update keeps the old arguments: never launch after one.
+      slot.remembers = !driver().cuGraphExecKernelNodeSetParams_v2(slot.exec, source_node_, &node);
+      if (!slot.remembers) return false;
+    }
+    return !driver().cuGraphLaunch(slot.exec, request.stream);
+  }
+
+  ICFFI_COLD void claim(const Request& request, unsigned long long stream_id, uint64_t now) {
+    RelaxedCapture relaxed;
+    cudaError_t pending = cudaPeekAtLastError();
+    NodeParams node = request.node;
+    node.function = function_for(request);
+    if (!source_node_ && node.function) instantiate(node);
+    GraphSlot* slot = source_node_ && is_same_context() ? take_idle_slot(now) : nullptr;
+    if (slot) {
+      slot->node = node;
+      slot->remembers = false;
+      poke(slot->last_used, now);
+      poke(keys_[slot - slots_].kernel, request.kernel);
+      poke(keys_[slot - slots_].stream_id, stream_id);
+      slot->lock.give();
+    } else if (source_node_) {
+      poke(next_claim_, now + slot_count);
+    }
+    if (!pending) cudaGetLastError();  // What failed here is not the wrapper's failure.
+  }
+
+  // Null where a graph would not be the same as a plain launch.
+  cudaFunction_t function_for(const Request& request) {
+    Context owner;
+    cudaFuncAttributes attributes;
+    cudaFunction_t function;
+    // A stream of a green context would lose its share of the SMs.
+    if (driver().cuStreamGetCtx(request.stream, &owner) || owner != context) return nullptr;
+    // The cluster size is frozen at instantiation, silently.
+    if (cudaFuncGetAttributes(&attributes, request.kernel) || attributes.clusterDimMustBeSet ||
+        attributes.requiredClusterWidth) {
+      return nullptr;
+    }
+    return cudaGetFuncBySymbol(&function, request.kernel) ? nullptr : function;
+  }
+
+  // Instantiating now and then waits for other streams' kernels, so it is all done at the first launch.
+  void instantiate(const NodeParams& node) {
+    cudaGraph_t graph;  // Never destroyed: updates name its node.
+    cudaGraphNode_t source;
+    if (cudaGraphCreate(&graph, 0)) return;
+    if (driver().cuGraphAddKernelNode_v2(&source, graph, nullptr, 0, &node) ||
+        driver().cuCtxGetId(context, &context_id_) ||
+        cudaStreamCreateWithFlags(&drain_stream_, cudaStreamNonBlocking)) {
+      cudaGraphDestroy(graph);
+      return;
+    }
+    for (; usable_ < slot_count; ++usable_) {
+      GraphSlot& slot = slots_[usable_];
+      if (cudaEventCreateWithFlags(&slot.drained, cudaEventDisableTiming) ||
+          cudaGraphInstantiateWithFlags(&slot.exec, graph, 0)) {
+        break;
+      }
+    }
+    source_node_ = source;
+  }
+
+  // A reset device keeps its context's handle but loses the execs.
+  bool is_same_context() const {
+    unsigned long long id;
+    return !driver().cuCtxGetId(context, &id) && id == context_id_;
+  }
+
+  // Returns a locked slot with no work in flight, and starts freeing stale ones for later calls. Their
+  // streams may be gone and cannot be asked, but an upload is ordered after an exec's earlier launches.
+  GraphSlot* take_idle_slot(uint64_t now) {
+    for (int index = 0; index < usable_; ++index) {
+      GraphSlot& slot = slots_[index];
+      bool stale = keys_[index].kernel && peek(slot.last_used) + stale_after < now;
+      if ((keys_[index].kernel && !stale) || !slot.lock.take()) continue;
+      if (stale) {
+        slot.draining =
+            !cudaGraphUpload(slot.exec, drain_stream_) && !cudaEventRecord(slot.drained, drain_stream_);
+        if (slot.draining) poke<const void*>(keys_[index].kernel, nullptr);
+      } else if (!slot.draining || !cudaEventQuery(slot.drained)) {
+        slot.draining = false;
+        return &slot;
+      }
+      slot.lock.give();
+    }
+    return nullptr;
+  }
+
+  Key keys_[slot_count];
+  GraphSlot slots_[slot_count];
+  uint64_t clock_;  // counts launches, roughly
+  uint64_t next_claim_;
+  TryLock claim_lock_;
+  int usable_;
+  unsigned long long context_id_;
+  cudaGraphNode_t source_node_;
+  cudaStream_t drain_stream_;
+};
+
+inline GraphPool graph_pools[16];  // one per context, in the order met
+
+inline bool launch_cached(const Request& request) {
+  static const bool direct = getenv("ICFFI_LAUNCH") && !strcmp(getenv("ICFFI_LAUNCH"), "direct");
+  Context context = current_context();
+  if (direct || !context) return false;
+  // In this order: asking a capturing stream for its id invalidates the capture.
+  cudaStreamCaptureStatus capture;
+  unsigned long long stream_id;
+  if (driver().cuStreamIsCapturing(request.stream, &capture) || capture != cudaStreamCaptureStatusNone ||
+      driver().cuStreamGetId(request.stream, &stream_id)) {
+    return false;
+  }
+  for (GraphPool& pool : graph_pools) {
+    if (!peek(pool.context)) __sync_bool_compare_and_swap(&pool.context, Context{}, context);
+    if (peek(pool.context) == context) return pool.launch(request, stream_id);
+  }
+  return false;
+}
+
+}  // namespace detail ICFFI_LOCAL
+}  // namespace icffi

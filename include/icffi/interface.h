@@ -1,0 +1,51 @@
+// The C functions that every library exports. Compiles as C11. No kernel can collide with them, since a
+// kernel's symbol starts with "icffi_".
+//
+// A function that takes (text, capacity) works like snprintf: it returns the whole length without the
+// terminator, writes at most capacity bytes, always terminates them, and never cuts a UTF-8 character.
+#ifndef ICFFI_INTERFACE_H
+#define ICFFI_INTERFACE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+uint32_t icffilib_abi_version(void);
+
+// The compiler's view of IcffiLaunchParams, then of IcffiBufferDesc: size and alignment, then each field's
+// offset and size. The library owns the table; *count receives its length.
+const uint32_t* icffilib_layout(size_t* count);
+
+// Every kernel with its parameters' types, as JSON.
+size_t icffilib_describe(char* text, size_t capacity);
+
+size_t icffilib_kernel_count(void);
+
+// Without the "icffi_" prefix. Empty past the last kernel.
+size_t icffilib_kernel_name(size_t index, char* text, size_t capacity);
+
+// Runs a kernel on a device (-1 for the current one) and returns its status, 0 for success. arguments[i]
+// points at sizes[i] bytes, IcffiLaunchParams first. The count, sizes and alignments are checked.
+int icffilib_run(const char* name, int device, size_t count, void* const* arguments, const size_t* sizes);
+
+// icffilib_run in two steps and without its checks. icffilib_find returns null for an unknown name.
+const void* icffilib_find(const char* name);
+int icffilib_call(const void* kernel, int device, void* const* arguments);
+
+// Why this thread's last icffilib_run or icffilib_call failed. Empty after a success.
+size_t icffilib_last_error(char* text, size_t capacity);
+
+// The kind of that failure: a status such as "cudaErrorInvalidValue", or "refused" (bad arguments),
+// "exception" (the wrapper threw) or "status" (another library's code, through ICFFI_TRY).
+size_t icffilib_last_error_name(char* text, size_t capacity);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

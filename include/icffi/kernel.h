@@ -1,0 +1,129 @@
+// ICFFI_KERNEL and its kin: each use adds an entry to the library's own list as the library loads.
+#pragma once
+
+#include "describe.h"
+
+namespace icffi {
+namespace detail ICFFI_LOCAL {
+
+// What holds for every kernel of one source file.
+struct Source {
+  const char* architectures;
+  const char* only;
+};
+
+struct Entry {
+  const char* kind;  // "kernel", "overloads" or "absent"
+  const char* name;
+  const char* text;  // the parameters, the members or the reason
+  const Source* source;
+  size_t argument_count = 0;
+  const Type* const* types = nullptr;
+  cudaError_t (*thunk)(void* wrapper, void* const* arguments) = nullptr;
+  void* wrapper = nullptr;  // stays null for a kernel that is declared but not defined
+  Entry* next = nullptr;
+};
+
+inline Entry* newest_entry = nullptr;
+
+ICFFI_COLD inline bool enlist(Entry& entry) {
+  entry.next = newest_entry;
+  newest_entry = &entry;
+  return true;
+}
+
+template <size_t Size>
+struct Literal {
+  char text[Size];
+
+  constexpr Literal(const char (&from)[Size]) {
+    for (size_t i = 0; i < Size; ++i) text[i] = from[i];
+  }
+};
+
+template <int>
+struct Counter {};
+
+#define ICFFI_QUOTE_(...) #__VA_ARGS__
+#define ICFFI_QUOTE_EXPANDED_(...) ICFFI_QUOTE_(__VA_ARGS__)
+
+namespace {
+
+#ifdef __CUDA_ARCH_LIST__
+[[maybe_unused]] Source this_source{ICFFI_QUOTE_EXPANDED_(__CUDA_ARCH_LIST__), ""};
+#else
+[[maybe_unused]] Source this_source{"", ""};
+#endif
+
+template <class Function>
+struct Signature {
+  static_assert(!std::is_same_v<Function, Function>, "a wrapper's first parameter is icffi::LaunchParams");
+};
+
+template <class... Parameter>
+struct Signature<void(LaunchParams, Parameter...)> {
+  static constexpr size_t count = 1 + sizeof...(Parameter);
+  static constexpr const Type* types[] = {type_of<LaunchParams>, type_of<Parameter>...};
+
+  template <size_t... Index>
+  static cudaError_t unpack(void* wrapper, void* const* arguments, std::index_sequence<Index...>) {
+    LaunchParams p = *static_cast<LaunchParams*>(arguments[0]);
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    // This build reads null as the thread's own stream, which is not what the caller meant.
+    if (!p.stream) p.stream = cudaStreamLegacy;
+#endif
+    return reinterpret_cast<cudaError_t (*)(LaunchParams, Parameter...)>(wrapper)(
+        p, *static_cast<std::remove_reference_t<Parameter>*>(arguments[1 + Index])...);
+  }
+
+  static cudaError_t thunk(void* wrapper, void* const* arguments) {
+    return unpack(wrapper, arguments, std::index_sequence_for<Parameter...>{});
+  }
+};
+
+template <const bool*>
+struct StatusOnceEnlisted {
+  using Status = cudaError_t;
+};
+
+// Naming Status as the wrapper's return type instantiates `enlisted`, whose initializer registers it.
+template <Literal Name, Literal Parameters, class Function>
+struct Registration {
+  using Typed = Signature<Function>;
+  static constinit inline Entry entry{"kernel",     Name.text,    Parameters.text, &this_source,
+                                      Typed::count, Typed::types, &Typed::thunk};
+  static inline const bool enlisted = enlist(entry);
+  using Status = typename StatusOnceEnlisted<&enlisted>::Status;
+};
+
+}  // namespace
+}  // namespace detail ICFFI_LOCAL
+}  // namespace icffi
+
+// ICFFI_KERNEL(name)(parameters) { body } exports extern "C" cudaError_t icffi_<name>(parameters).
+// The name and the parameters reach two different macros, so the first leaves the name in an overload
+// numbered by __COUNTER__, where the second finds it.
+#define ICFFI_KERNEL(name)                                                                      \
+  [[maybe_unused]] static constexpr auto icffi_name_at(::icffi::detail::Counter<__COUNTER__>) { \
+    return ::icffi::detail::Literal(ICFFI_QUOTE_(name));                                        \
+  }                                                                                             \
+  extern "C" __attribute__((visibility("protected"))) auto ICFFI_SYMBOL_(name) ICFFI_PARAMETERS_
+#define ICFFI_SYMBOL_(name) icffi_##name
+#define ICFFI_PARAMETERS_(...)                                                                             \
+  (__VA_ARGS__)                                                                                            \
+      ->typename ::icffi::detail::Registration<icffi_name_at(::icffi::detail::Counter<__COUNTER__ - 1>{}), \
+                                               ICFFI_QUOTE_(__VA_ARGS__), void(__VA_ARGS__)>::Status
+
+#define ICFFI_ENTRY_(kind, name, text)                                                                   \
+  static ::icffi::detail::Entry icffi_entry_of_##name{kind, #name, text, &::icffi::detail::this_source}; \
+  [[maybe_unused]] static const bool icffi_enlisted_##name = ::icffi::detail::enlist(icffi_entry_of_##name);
+
+// One Python callable that picks among the named kernels by exact dtype.
+#define ICFFI_OVERLOADS(name, ...) ICFFI_ENTRY_("overloads", name, #__VA_ARGS__)
+
+// Limits this file to some targets (cuda, cpu, hip) or architectures (sm_90, sm_90a).
+#define ICFFI_ONLY(...) \
+  [[maybe_unused]] static const char* const icffi_only = ::icffi::detail::this_source.only = #__VA_ARGS__;
+
+// Stands in for a kernel that this build leaves out, so that calling it says why.
+#define ICFFI_ABSENT(name, reason) ICFFI_ENTRY_("absent", name, reason)

@@ -1,0 +1,87 @@
+// icffi::launch: the checks that every target shares, then the target's own way to start a kernel.
+#pragma once
+
+#include "geometry.h"
+
+#if defined(ICFFI_TARGET_CUDA) && !defined(__CUDA_ARCH__)
+#include "launch_cuda.h"
+#endif
+
+namespace icffi {
+namespace detail ICFFI_LOCAL {
+
+inline cudaError_t check_geometry(const Config& config) {
+  const Extent &grid = config.grid, &block = config.block;
+  ICFFI_REQUIRE(!grid.is_unset() && !block.is_unset(),
+                "this kernel takes its geometry from the caller: pass grid= and block=");
+  ICFFI_REQUIRE(grid.within({2147483647, 65535, 65535}), "grid ", grid,
+                " is outside the limits of 1 to (2147483647, 65535, 65535)");
+  ICFFI_REQUIRE(block.within({1024, 1024, 64}) && block.x * block.y * block.z <= 1024, "block ", block,
+                " is outside the limits of 1 to (1024, 1024, 64) and 1024 threads");
+  ICFFI_REQUIRE(config.cluster_size.is_unset() || config.cluster_size.within(grid), "cluster ",
+                config.cluster_size, " does not fit grid ", grid);
+  return cudaSuccess;
+}
+
+template <class Parameter, class Argument>
+cudaError_t check_argument(const Argument& argument, int position) {
+  static_assert(!(std::is_integral_v<Parameter> && std::is_floating_point_v<Argument>),
+                "a floating-point argument would be truncated: cast it, or change the __global__ parameter");
+  if constexpr (std::is_integral_v<Parameter> && std::is_integral_v<Argument>) {
+    // The unary plus prints a char as a number.
+    ICFFI_REQUIRE(__int128{static_cast<Parameter>(argument)} == __int128{argument}, "argument ", position,
+                  " of the __global__ function is ", +argument, ", which does not fit its ",
+                  8 * sizeof(Parameter), "-bit ", std::is_signed_v<Parameter> ? "signed" : "unsigned",
+                  " parameter");
+  }
+  return cudaSuccess;
+}
+
+template <class... Parameter>
+cudaError_t start(const Config& config, void (*kernel)(Parameter...),
+                  const std::type_identity_t<Parameter>&... arguments) {
+  [[maybe_unused]] const void* addresses[] = {&arguments..., nullptr};
+#if !defined(ICFFI_TARGET_CUDA)
+  ICFFI_REQUIRE(config.cluster_size.is_unset() && !config.is_cooperative,
+                "the " ICFFI_TARGET_NAME " target has no cluster or cooperative launch");
+#endif
+#if defined(ICFFI_TARGET_CPU)
+  return cpu::launch(kernel, config.grid.narrow(), config.block.narrow(), config.shared_bytes, config.stream,
+                     arguments...);
+#elif defined(ICFFI_TARGET_HIP)
+  return hipLaunchKernel(reinterpret_cast<const void*>(kernel), config.grid.narrow(), config.block.narrow(),
+                         const_cast<void**>(addresses), config.shared_bytes, config.stream);
+#elif defined(__CUDA_ARCH__)
+  return cudaSuccess;  // The device pass only reads host code.
+#else
+  static constexpr size_t sizes[] = {sizeof(Parameter)..., 0};
+  return launch_on_gpu(config, reinterpret_cast<const void*>(kernel), const_cast<void**>(addresses), sizes);
+#endif
+}
+
+}  // namespace detail ICFFI_LOCAL
+
+// Launches kernel(arguments...) on the caller's stream. config comes from cover, cover_strided or blocks, or
+// is the caller's LaunchParams.
+template <class... Parameter, class... Argument>
+static cudaError_t launch(const Config& config, void (*kernel)(Parameter...), const Argument&... arguments) {
+  static_assert(sizeof...(Parameter) == sizeof...(Argument),
+                "icffi::launch needs one argument for each parameter of the __global__ function");
+  if (config.refusal || !config.has_work) return config.refusal;
+  if (cudaError_t status = detail::failure.no_scratch) return status;
+  cudaError_t status = detail::check_geometry(config);
+  [[maybe_unused]] int position = 0;
+  ((status = status ? status : detail::check_argument<Parameter>(arguments, ++position)), ...);
+  return status ? status : detail::start(config, kernel, arguments...);
+}
+
+// The first call of a kernel launched with Config::dependent: waits until the work ahead has ended, and lets
+// the next kernel get ready. Loads through __restrict__ pointers may be moved above it, so use none.
+__device__ inline void wait_for_previous() {
+#if defined(ICFFI_TARGET_CUDA) && defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+}  // namespace icffi
