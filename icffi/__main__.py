@@ -1,0 +1,3 @@
+from icffi.cli.main import main
+
+main()

@@ -1,0 +1,50 @@
+"""The arguments and options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Library = Annotated[Path, typer.Argument(metavar="LIB", help="A built .so, a .cu file or a source folder.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write. Left out, it prints.")
+]
+
+
+def _option(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Building sources", show_default=False, **settings)
+
+
+# By the keywords of icffi.build.
+_BUILD_OPTIONS = {
+    "target": Annotated[
+        str | None, _option("--target", envvar="ICFFI_TARGET", help="cuda (the default), cpu or hip.")
+    ],
+    "arch": Annotated[list[str] | None, _option("--arch", help="Such as sm_90, or sm_80,sm_90a.")],
+    "defines": Annotated[list[str] | None, _option("--define", "-D", help="NAME or NAME=VALUE.")],
+    "include": Annotated[list[str] | None, _option("--include", "-I", help="A folder of headers.")],
+    "link": Annotated[list[str] | None, _option("--link", "-l", help="A library, such as cublas.")],
+    "link_dirs": Annotated[list[str] | None, _option("--link-dir", "-L", help="A folder of libraries.")],
+    "flags": Annotated[list[str] | None, _option("--flag", help="For nvcc, as in --flag=--use_fast_math.")],
+    "rdc": Annotated[bool | None, _option("--rdc/--no-rdc", help="Link device code across files.")],
+}
+
+
+def with_build_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer a command's `**options` as the build options."""
+    *own, _ = inspect.signature(command).parameters.values()
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in _BUILD_OPTIONS.items()
+    ]
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        command(**arguments)
+
+    run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+    return run

@@ -1,0 +1,24 @@
+"""Checks on a library for a test suite or CI. None needs a GPU."""
+
+import os
+from typing import Protocol, Unpack
+
+from icffi.abi.description import Description
+from icffi.abi.shared_object import open_library
+from icffi.toolchain.builder import cached_build
+from icffi.toolchain.options import BuildOptions, Source
+
+
+class Loaded(Protocol):
+    @property
+    def description(self) -> Description: ...
+
+
+def describe(lib: Loaded | Source, **options: Unpack[BuildOptions]) -> Description:
+    """What a loaded library, a .so or sources say of themselves. Sources are built with the options."""
+    if hasattr(lib, "description"):
+        return lib.description
+    if isinstance(lib, str | os.PathLike) and not os.path.isdir(lib) and not os.fspath(lib).endswith(".cu"):
+        return open_library(lib).description
+    options["target"] = options.get("target") or os.environ.get("ICFFI_TARGET") or None
+    return open_library(cached_build(lib, **options)).description
