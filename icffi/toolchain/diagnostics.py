@@ -8,7 +8,9 @@ _WIDTH = 400
 _PLACE = r"(?P<file>[^\n]+?)(?:\((?P<nvcc>\d+)\)|:(?P<gcc>\d+)(?::\d+)?)"
 _ERROR = re.compile(rf"{_PLACE}: (?:fatal |catastrophic )?error(?: #[\w-]+)?: (?P<text>.*)", re.IGNORECASE)
 _NEXT_MESSAGE = re.compile(r"\S.*\b(?:error|warning)\b|\d+ errors? ")
-_CALLER = re.compile(rf"{_PLACE}:\s+(?:required from|note: in (?:expansion|instantiation)|note: expanded)")
+_CALLER = re.compile(
+    rf"{_PLACE}:\s+(?:here$|required from|note: in (?:expansion|instantiation)|note: expanded)"
+)
 _INCLUDER = re.compile(rf"(?:In file included|\s+) from {_PLACE}[:,]$")
 _PREAMBLE = re.compile(r"^In file included |^\s+from |: In |:\s+(?:recursively )?required |in .constexpr")
 _NVCC_CALLER = re.compile(r".*?\bat line (?P<nvcc>\d+)(?: of (?P<file>.+?))?\s*$")

@@ -125,8 +125,11 @@ class Nvcc(Compiler):
         return [str(path) for name in (*names, host, f"{host}/gcc") if (path := which(name))]
 
     def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
+        from icffi.toolchain import nvcc_overlap
+
         work = output.parent
-        unit = f"unit_{digest(str(source))[:8]}.cu"  # nvcc names a file's static symbols after it
+        name = digest(str(source))[:8]  # nvcc names a file's static symbols after it
+        unit = f"unit_{name}.cu"
         (work / unit).write_bytes(_include_line(source))
         pairs = (define.partition("=") for define in settings.defines)
         defines = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
@@ -134,11 +137,15 @@ class Nvcc(Compiler):
         (work / "defines.h").write_bytes(os.fsencode(f"#ifdef __CUDACC__\n{defines}#endif\n"))
         folders = (f"-I{folder}" for folder in settings.include)
         _write_response_file(work / "host.rsp", [*HOST_FLAGS, "-include", "defines.h", *folders])
-        flags = [*_FLAGS, *gencode(settings.arch), f"--threads={len(settings.arch)}", *settings.flags]
+        flags = [*_FLAGS, *gencode(settings.arch), *settings.flags]
         if '"' not in "".join((str(source), *settings.include)):  # ptxas cannot read such a file's name
             flags.insert(0, "-lineinfo")
         mode = "-dc" if settings.rdc else "-c"
-        self._run([mode, unit, "-o", output.name, "--keep", "-Xcompiler=@host.rsp", *flags], work)
+        arguments = [mode, unit, "-o", output.name, "--keep", "-Xcompiler=@host.rsp", *flags]
+        if plan := nvcc_overlap.read_plan(self._run([*arguments, "--dryrun"], work)):
+            nvcc_overlap.run_plan(plan, work, f"_{name}_{len(unit)}_unit_{name}_cu_{name}")
+        else:
+            self._run(arguments, work)
         if not (headers := _headers_read(work)):
             raise BuildError(
                 "icffi cannot tell which headers nvcc read: remove --keep-dir or -P from its flags"

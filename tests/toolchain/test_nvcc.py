@@ -14,7 +14,7 @@ from toolchain.support import EXPORT, call, nvcc_script, returning, script, writ
 from icffi.abi import binary
 from icffi.errors import BuildError
 from icffi.paths import PACKAGE
-from icffi.toolchain import gpus, nvcc, toolkit
+from icffi.toolchain import gpus, nvcc, nvcc_overlap, process, toolkit
 from icffi.toolchain.builder import cached_build
 
 ONE = {"arch": "sm_80"}
@@ -87,6 +87,28 @@ def test_a_header_read_only_for_the_device_counts(cache, tmp_path):
     header.write_text("#error edited")
     with pytest.raises(BuildError, match="edited"):
         cached_build(tmp_path, arch=["sm_80", "sm_90"])
+
+
+@pytest.mark.parametrize(("mode", "arch"), [("-c", ["sm_90a"]), ("-dc", ["sm_80", "sm_90"])])
+def test_overlapped_steps_make_the_same_object_as_nvcc(tmp_path, mode, arch):
+    text = (
+        "namespace { __device__ int g; __global__ void k(int* x) { *x = g; } } void f() { k<<<1, 1>>>(0); }"
+    )
+    command = [toolkit.find_nvcc(), mode, write(tmp_path / "a.cu", text), "--keep", *nvcc.gencode(arch)]
+    plain, overlapped = tmp_path / "plain", tmp_path / "overlapped"
+    plain.mkdir()
+    overlapped.mkdir()
+    process.run(command, plain)
+    plan = nvcc_overlap.read_plan(process.run([*command, "--dryrun"], overlapped))
+    assert len(plan.chains) == 1 + len(arch)
+    nvcc_overlap.run_plan(plan, overlapped, (plain / plan.id_file).read_text())
+    assert (overlapped / "a.o").read_bytes() == (plain / "a.o").read_bytes()
+
+
+def test_unusual_steps_are_left_to_nvcc(cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(nvcc_overlap, "run_plan", None)
+    flags = ["-MD", "-gencode", "arch=compute_80,code=sm_86"]
+    assert call(cached_build(write(tmp_path / "a.cu", returning(1)), flags=flags, **ONE)) == 1
 
 
 def test_a_compile_error_gives_file_line_and_log(cache, tmp_path):

@@ -1,0 +1,59 @@
+"""Running the steps that `nvcc --dryrun` lists, with the host's beside each architecture's.
+
+nvcc runs its host and device front ends one after the other, even with --threads, only because the first
+makes up a module id for the second. With the id written beforehand they can overlap, which takes a quarter
+off a small file's compile.
+"""
+
+import os
+import re
+import threading
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from icffi.toolchain import process
+
+_CORES = threading.Semaphore(len(os.sched_getaffinity(0)))  # for all files together, which bounds memory
+_MAKES_ID = " --gen_module_id_file "
+
+
+class Plan(NamedTuple):
+    variables: dict[str, str]
+    chains: list[list[str]]  # the host's first; independent of each other
+    finish: list[str]
+    id_file: str
+
+
+def read_plan(dryrun: str) -> Plan | None:
+    """None unless the steps are the usual ones. Other options and versions are left to nvcc itself."""
+    lines = re.findall(r"^#\$ (.*)", dryrun, re.MULTILINE)
+    variables = dict(line.split("=", 1) for line in lines if re.match(r"\w+=", line))
+    steps = [line for line in lines if not re.match(r"\w+=|rm ", line)]
+    id_files = set(re.findall(r'--module_id_file_name "([\w.]+)"', dryrun))
+    if len(id_files) != 1 or len(steps) < 2 or not steps[-2].startswith("fatbinary "):
+        return None
+    host: list[str] = []
+    devices: dict[str | None, list[str]] = defaultdict(list)
+    for step in steps[:-2]:
+        arch = re.search(r"\.(compute_\w+)\.", step)  # file names have it only when there are several
+        (host if ".cpp4.ii" in step else devices[arch[1] if arch else None]).append(
+            step.replace(_MAKES_ID, " ")
+        )
+    usual = re.fullmatch(r".* -E .*\ncudafe\+\+ .*", "\n".join(host)) and all(
+        re.fullmatch(r'.* -E .*\n\S*cicc"? .*\nptxas .*', "\n".join(chain)) for chain in devices.values()
+    )
+    return Plan(variables, [host, *devices.values()], steps[-2:], *id_files) if usual else None
+
+
+def run_plan(plan: Plan, work: Path, module_id: str) -> None:
+    def run(steps: list[str]) -> None:
+        with _CORES:
+            for step in steps:
+                process.run(["/bin/sh", "-c", step], work, plan.variables)  # as nvcc does
+
+    (work / plan.id_file).write_text(module_id)
+    with ThreadPoolExecutor(len(plan.chains)) as pool:
+        list(pool.map(run, plan.chains))
+    run(plan.finish)
