@@ -70,16 +70,23 @@ def common_arguments(settings: Settings) -> list[str]:
     return given
 
 
+def _run(command: Sequence[str | Path], work: Path) -> None:
+    from icffi.toolchain import process
+
+    # Under `icffi sanitize` the compiler would itself run under the sanitizer, at half the speed.
+    process.run(command, work, {"LD_PRELOAD": ""} if os.environ.get(SANITIZE) else None)
+
+
 def _device_pass_tests(arguments: Sequence[str | Path], work: Path) -> Iterator[tuple[str, int, str]]:
     """Each live use of a macro that tells nvcc's device pass from its host pass, outside system headers."""
     from icffi.toolchain import process
 
     (work / "poison.h").write_text(f"#pragma GCC poison {' '.join(_DEVICE_PASS_MACROS)}\n")
     try:
-        process.run([*arguments, "-include", "poison.h", "-o", os.devnull], work)
+        _run([*arguments, "-include", "poison.h", "-o", os.devnull], work)
     except process.ToolError as error:
         for use in re.finditer(
-            r"^(.+):(\d+):\d+: error: attempt to use poisoned \W(\w+)", error.output, re.M
+            r"^(.+):(\d+):\d+: error: attempt to use poisoned \W(\w+)", error.output, re.MULTILINE
         ):
             yield use[1], int(use[2]), use[3]
 
@@ -110,12 +117,12 @@ class HostCompiler(Compiler):
         command += [f"-I{INCLUDE}", "-isystem", self._cuda_include, "-isystem", self._cuda_include / "cccl"]
         # With tracking, a system header's macro would mark the user's line as a system header's.
         preprocess = [*command, "-E", "-ftrack-macro-expansion=0", "-x", "c++", source]
-        process.run([*preprocess, "-MD", "-MF", "unit.d", "-o", "cuda.ii"], work)
+        _run([*preprocess, "-MD", "-MF", "unit.d", "-o", "cuda.ii"], work)
         headers = process.read_depfile(work / "unit.d")
         text = rewrite.rewrite(os.fsdecode((work / "cuda.ii").read_bytes()), settings.rdc)
         self._refuse_device_pass_tests(preprocess, headers, work)
         (work / "unit.ii").write_bytes(os.fsencode(text))
-        process.run([*command, "-c", "unit.ii", "-o", output], work)
+        _run([*command, "-c", "unit.ii", "-o", output], work)
         return headers
 
     def _refuse_device_pass_tests(
@@ -136,9 +143,7 @@ class HostCompiler(Compiler):
                 raise unsupported(file, line, f"code that depends on {macro}", remedy)
 
     def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> None:
-        from icffi.toolchain import process
-
         sanitizer = ["-fsanitize=address"] if self._sanitizes else []
         libraries = [*common_arguments(settings), "-Wl,--as-needed", *link_arguments(settings)]
         command = [self.path, "-shared", "-pthread", *LINK_FLAGS, *sanitizer, "-o", output, *objects]
-        process.run([*map(str, command), *libraries], output.parent)
+        _run([*map(str, command), *libraries], output.parent)

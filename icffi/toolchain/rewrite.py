@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from icffi.errors import BuildError
@@ -60,7 +61,7 @@ def _chunks(text: str) -> Iterator[_Chunk]:
 
 def _refuse_gpu_only_headers(chunks: list[_Chunk]) -> None:
     # The marker that returns from a header gives the line after its #include.
-    for header, includer in zip(chunks, chunks[1:], strict=False):
+    for header, includer in pairwise(chunks):
         if (
             "2" in includer.flags
             and "3" not in includer.flags
