@@ -7,7 +7,6 @@ names that icffi chose; the user's paths and defines reach the host compiler in 
 import os
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from pathlib import Path
 
 from icffi.errors import BuildError
@@ -70,6 +69,7 @@ def _headers_read(work: Path) -> set[str]:
 class Nvcc(Compiler):
     def __init__(self) -> None:
         self.path = find_nvcc()
+        self._bin: str | None = None
 
     def architectures(self, requested: Sequence[str]) -> tuple[str, ...]:
         chosen = {arch for arch in requested if arch.startswith("sm_")}
@@ -104,13 +104,13 @@ class Nvcc(Compiler):
                 raise BuildError(f"nvcc needs a host compiler, such as g++:\n{error.output}") from None
             raise
 
-    @cached_property
+    @property
     def _root(self) -> Path:
         """The toolkit's folder. Only nvcc knows, as the one on PATH may be a script that calls another."""
-        if (self.path.resolve().parent / "nvcc.profile").exists():
-            return self.path.resolve().parent.parent
-        here = re.search(r"_HERE_=(.*)", self._run(["--dryrun", "-E", "unit.cu"]))
-        return Path(here[1]).parent if here else self.path.parent.parent
+        if self._bin is None:
+            here = re.search(r"_HERE_=(.*)", self._run(["--dryrun", "-E", "unit.cu"]))
+            self._bin = here[1] if here else str(self.path.parent)
+        return Path(self._bin).parent
 
     def system_folders(self) -> Sequence[Path]:
         return [self._root / name for name in ("bin", "include", "nvvm", "targets")]
@@ -143,6 +143,7 @@ class Nvcc(Compiler):
         mode = "-dc" if settings.rdc else "-c"
         arguments = [mode, unit, "-o", output.name, "--keep", "-Xcompiler=@host.rsp", *flags]
         if plan := nvcc_overlap.read_plan(self._run([*arguments, "--dryrun"], work)):
+            self._bin = plan.variables.get("_HERE_")
             nvcc_overlap.run_plan(plan, work, f"_{name}_{len(unit)}_unit_{name}_cu_{name}")
         else:
             self._run(arguments, work)

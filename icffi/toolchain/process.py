@@ -49,6 +49,7 @@ def run(command: Sequence[str | Path], work: Path | None = None, env: Mapping[st
 def read_depfile(depfile: Path) -> list[str]:
     """The files that a compiler's -MD -MF listed. Relative names are taken from the depfile's folder."""
     rule = os.fsdecode(depfile.read_bytes()).replace("\\\n", " ").partition(": ")[2]
+    # Make's quoting: a blank has a backslash before it, and backslashes before that are doubled.
     words = re.findall(r"(?:\\[ \t]|[^ \t\n])+", rule)
-    names = (re.sub(r"\\([ \t#])", r"\1", word).replace("$$", "$") for word in words)
+    names = (re.sub(r"(\\*)\1\\([ \t])|\\(#)|\$(\$)", r"\1\2\3\4", word) for word in words)
     return [os.path.join(depfile.parent, name) for name in names]

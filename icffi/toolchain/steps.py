@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from filelock import FileLock
@@ -102,6 +102,7 @@ class Build:
         self._compiler = compiler
         self._settings = settings
         self._compile_key = compile_key
+        self._real_folder = cache(os.path.realpath)
 
     def library(self, entry: Entry, sources: Sequence[str]) -> Path:
         entries = {s: Entry("objects", digest(self._compile_key, s), Path(s).stem, ".o") for s in sources}
@@ -167,7 +168,7 @@ class Build:
         return (*_SYSTEM_FOLDERS, *(f"{folder.resolve()}/" for folder in self._compiler.system_folders()))
 
     def _is_system(self, path: str) -> bool:
-        return os.path.realpath(path).startswith(self._system_folders)
+        return f"{self._real_folder(os.path.dirname(path))}/".startswith(self._system_folders)
 
     def _is_users(self, path: str) -> bool:
         return os.path.isabs(path) and not path.startswith(f"{INCLUDE}/") and not self._is_system(path)

@@ -21,7 +21,8 @@ _WRITABLE, _IN_GROUP = 0x1, 0x200
 _LOCAL = 0
 _CONSTANT = b".data.rel.ro"  # writable only until the loader has filled in its addresses
 _SHARED_PREFIXES = (b"icffi_", b"icffilib_", b"DW.ref.")
-_MAYBE_ICFFIS = re.compile(r"(?!_Z)|_Z(?:GV|T[HWVIS])?Z*NK?\d+icffi")  # no namespace, or icffi's
+# Outside any namespace, in icffi's, or in one of the runtime functions that the cpu target defines.
+_MAYBE_ICFFIS = re.compile(r"(?!_Z)|_Z(?:GV|T[HWVIS])?Z*N?K?\d+(?:icffi|cuda)")
 # In a mangled symbol a name follows its length. The other patterns are digits that mean something else.
 _MANGLED_PART = re.compile(r"[STA][0-9A-Z]*_|L[a-z]n?\d+E|[CD]\d|(?P<length>\d+)")
 

@@ -50,6 +50,14 @@ def test_a_header_counts_by_content(gcc, tmp_path):
         cached_build(tmp_path)
 
 
+def test_a_header_whose_path_make_would_quote(gcc, tmp_path):
+    folder = tmp_path / "a\\ b\\c: $$ #é"
+    write(folder / "a.cu", FROM_HEADER)
+    for number in (1, 2):
+        write(folder / "n.h", f"#define N {number}")
+        assert call(cached_build(folder)) == number
+
+
 def test_a_replaced_system_header_rebuilds(gcc, tmp_path):
     gcc.system = [tmp_path / "system"]
     source = write(tmp_path / "a.cu", FROM_HEADER)

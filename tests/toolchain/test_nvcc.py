@@ -235,6 +235,16 @@ def test_the_driver_is_asked_once_per_boot_and_set_of_devices(cache, tmp_path, m
         assert (tmp_path / "asked").read_text() == "\n" * count
 
 
+@pytest.mark.gpu
+def test_the_architectures_include_the_drivers_first_device(cache):
+    driver = ctypes.CDLL("libcuda.so.1")
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    assert (
+        driver.cuInit(0) == driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0) == 0
+    )
+    assert major.value * 10 + minor.value in gpus.architectures()
+
+
 @pytest.fixture
 def no_toolkit(tmp_path, monkeypatch):
     for name in ("CUDA_HOME", "CUDA_PATH", "ICFFI_NVCC"):

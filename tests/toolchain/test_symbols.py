@@ -76,6 +76,23 @@ def test_template_kernels_of_one_name_stay_apart(cache, tmp_path):
     assert call(library, "a") != call(library, "b")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("rdc", [False, True])
+def test_each_file_runs_its_own_kernel_on_the_gpu(cache, tmp_path, rdc):
+    for number in (1, 2):
+        text = f"""
+            namespace {{ __device__ int result; }}
+            template <class T>
+            {"static" if rdc else ""} __global__ void fill(T x) {{ result = x * {number}; }}
+            template <class T> T run(T x) {{
+              fill<<<1, 1>>>(x);
+              return cudaMemcpyFromSymbol(&x, result, sizeof x) ? -cudaGetLastError() : x;
+            }}"""
+        write(tmp_path / f"{number}.cu", returning("run(1000)", f"f{number}", text))
+    library = cached_build(tmp_path, rdc=rdc)
+    assert (call(library, "f1"), call(library, "f2")) == (1000, 2000)
+
+
 def test_with_rdc_they_are_refused_unless_they_are_one(cache, tmp_path):
     write_kernels(tmp_path)
     with pytest.raises(BuildError, match=r"a\.cu and .*b\.cu each define the kernel fill"):
