@@ -4,9 +4,10 @@ import os
 from typing import Protocol, Unpack
 
 from icffi.abi.description import Description
+from icffi.abi.lock import assert_compatible
 from icffi.abi.shared_object import open_library
 from icffi.toolchain.builder import cached_build
-from icffi.toolchain.options import BuildOptions, Source
+from icffi.toolchain.options import BuildOptions, Source, StrPath
 
 
 class Loaded(Protocol):
@@ -22,3 +23,9 @@ def describe(lib: Loaded | Source, **options: Unpack[BuildOptions]) -> Descripti
         return open_library(lib).description
     options["target"] = options.get("target") or os.environ.get("ICFFI_TARGET") or None
     return open_library(cached_build(lib, **options)).description
+
+
+def assert_abi(lib: Loaded | Source, path: StrPath, **options: Unpack[BuildOptions]) -> None:
+    """Raise AbiError, listing the breaking changes, unless the library still fits the lock file at `path`."""
+    __tracebackhide__ = True  # pytest then points at the caller
+    assert_compatible(describe(lib, **options), path)

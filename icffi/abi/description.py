@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import keyword
+import re
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from icffi.abi.dtypes import ELEMENTS
@@ -52,6 +54,17 @@ class Type(NamedTuple):
             raise LoadError(f"a {self.kind} is described without its element type")
         return self.element
 
+    def walk(self) -> Iterator[Type]:
+        """Every type that this one is made of, each before what holds it, and then this one."""
+        for part in [self.element] if self.element else [field.type for field in self.fields]:
+            yield from part.walk()
+        yield self
+
+    def default_of(self, field: Field) -> str:
+        """A field's share of `defaults`, with "--" for padding too, which a compiler may or may not fill."""
+        digits = self.defaults[2 * field.offset : 2 * (field.offset + field.type.size)]
+        return _without_padding(field.type, digits) if digits.strip("-") else ""
+
     def __str__(self) -> str:
         if self.kind == "buffer":
             return f"{_BUFFER_NAMES[self.access]}<{self.element or 'void'}>"
@@ -59,11 +72,33 @@ class Type(NamedTuple):
             layout = "" if self.layout == "contiguous" else f", {self.layout.title()}"
             return f"{self.access.title()}Tensor<{self.element}, {self.length}{layout}>"
         if self.kind == "array":
-            base, bracket, inner_lengths = str(self.element).partition("[")
-            return f"{base}[{self.length}]{bracket}{inner_lengths}"
+            base, lengths = self, ""
+            while base.kind == "array":
+                base, lengths = base.inner, f"{lengths}[{base.length}]"
+            return f"{base}{lengths}"
         if self.kind in _HOLDER_NAMES:
             return f"{_HOLDER_NAMES[self.kind]}<{self.element}>"
         return _FIXED_NAMES.get(self.kind, self.name)
+
+
+def _without_padding(type_: Type, digits: str) -> str:
+    if type_.kind == "array":
+        step = 2 * type_.inner.size
+        return "".join(
+            _without_padding(type_.inner, digits[at : at + step]) for at in range(0, len(digits), step)
+        )
+    if type_.kind == "optional":
+        flag = 2 * type_.inner.size
+        return (_without_padding(type_.inner, digits[:flag]) + digits[flag : flag + 2]).ljust(
+            len(digits), "-"
+        )
+    kept = "" if type_.fields else digits
+    for field in type_.fields:
+        start = 2 * field.offset
+        kept = kept.ljust(start, "-") + _without_padding(
+            field.type, digits[start : start + 2 * field.type.size]
+        )
+    return kept.ljust(len(digits), "-")
 
 
 class Parameter(NamedTuple):
@@ -91,8 +126,14 @@ def python_name(name: str, reserved: tuple[str, ...] = ()) -> str:
     return f"{name}_" if keyword.iskeyword(name) or name in reserved else name
 
 
+def free_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
 class Description:
-    """A library's kernels by name. Their types are read on demand, which keeps a large library quick to load."""
+    """A library's kernels by name. Their types are read on demand, so a large library loads quickly."""
 
     def __init__(self, text: bytes, origin: str) -> None:
         self.origin = origin
@@ -100,6 +141,8 @@ class Description:
         self.overloads: dict[str, tuple[str, ...]] = {}
         self.absent: dict[str, str] = {}  # why each was left out of this build
         self.limits: dict[str, tuple[str, ...]] = {}  # the words of ICFFI_ONLY in each kernel's file
+        # The same for every file that names a kernel, in this build or not, so that all builds agree on it.
+        self.all_limits: dict[str, set[tuple[str, ...]]] = {}
         try:
             self._read(json.loads(text.decode("utf-8", "replace")))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -108,8 +151,8 @@ class Description:
     def _read(self, document: dict[str, Any]) -> None:
         if document["format"] > FORMAT:
             raise LoadError(
-                f"{self.origin} describes itself in format {document['format']}, but this icffi reads only up "
-                f"to format {FORMAT}: upgrade icffi, or rebuild the library with this one"
+                f"{self.origin} describes itself in format {document['format']}, but this icffi reads only "
+                f"up to format {FORMAT}: upgrade icffi, or rebuild the library with this one"
             )
         if document["abi"] != ABI_VERSION:
             raise AbiError(
@@ -119,8 +162,12 @@ class Description:
         self.toolkit: int | None = document.get("toolkit")  # such as 13000
         for entry in document["entries"]:
             name = unescape(entry["name"])
-            if entry["only"]:
-                self.limits[name] = _words(entry["only"])
+            only = entry["only"]
+            if only:
+                self.limits[name] = _words(only)
+            elif entry["kind"] == "absent" and (quoted := re.search(r"ICFFI_ONLY\((.*?)\)", entry["text"])):
+                only = quoted[1]
+            self.all_limits.setdefault(name, set()).add(_words(only) if only else ())
             if entry["kind"] == "kernel":
                 self._kernels.setdefault(name, []).append(entry)
             elif entry["kind"] == "overloads":

@@ -25,7 +25,9 @@ def _register(name: str, command: Callable[..., None], **settings: Any) -> None:
     def run(**arguments: Any) -> None:
         try:
             command(**arguments)
-        except Error as error:
+        except BrokenPipeError:
+            raise  # typer ends quietly, as `icffi list LIB | head` expects.
+        except (Error, OSError) as error:
             typer.echo(f"error: {error}", err=True)
             raise typer.Exit(commands.exit_code(error)) from None
 
@@ -35,6 +37,9 @@ def _register(name: str, command: Callable[..., None], **settings: Any) -> None:
 _register("build", commands.build)
 _register("list", commands.list_kernels)
 _register("verify", commands.verify)
+_register("lock", commands.lock)
+_register("stubs", commands.stubs)
+_register("header", commands.header)
 _register("doctor", doctor)
 
 

@@ -14,22 +14,24 @@ Output = Annotated[
 ]
 
 
-def _option(*names: str, **settings: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="Building sources", show_default=False, **settings)
+def _option(names: str, metavar: str | None, text: str, **settings: Any) -> Any:
+    return typer.Option(
+        *names.split(), metavar=metavar, help=text, rich_help_panel="Building sources", **settings
+    )
 
 
 # By the keywords of icffi.build.
 _BUILD_OPTIONS = {
     "target": Annotated[
-        str | None, _option("--target", envvar="ICFFI_TARGET", help="cuda (the default), cpu or hip.")
+        str | None, _option("--target", "NAME", "cuda (the default), cpu or hip.", envvar="ICFFI_TARGET")
     ],
-    "arch": Annotated[list[str] | None, _option("--arch", help="Such as sm_90, or sm_80,sm_90a.")],
-    "defines": Annotated[list[str] | None, _option("--define", "-D", help="NAME or NAME=VALUE.")],
-    "include": Annotated[list[str] | None, _option("--include", "-I", help="A folder of headers.")],
-    "link": Annotated[list[str] | None, _option("--link", "-l", help="A library, such as cublas.")],
-    "link_dirs": Annotated[list[str] | None, _option("--link-dir", "-L", help="A folder of libraries.")],
-    "flags": Annotated[list[str] | None, _option("--flag", help="For nvcc, as in --flag=--use_fast_math.")],
-    "rdc": Annotated[bool | None, _option("--rdc/--no-rdc", help="Link device code across files.")],
+    "arch": Annotated[list[str] | None, _option("--arch", "NAMES", "Such as sm_90, or sm_80,sm_90a.")],
+    "defines": Annotated[list[str] | None, _option("--define -D", "NAME=VALUE", "A macro.")],
+    "include": Annotated[list[str] | None, _option("--include -I", "FOLDER", "Where headers lie.")],
+    "link": Annotated[list[str] | None, _option("--link -l", "NAME", "A library, such as cublas.")],
+    "link_dirs": Annotated[list[str] | None, _option("--link-dir -L", "FOLDER", "Where libraries lie.")],
+    "flags": Annotated[list[str] | None, _option("--flag", "FLAG", "For nvcc: --flag=--use_fast_math.")],
+    "rdc": Annotated[bool | None, _option("--rdc/--no-rdc", None, "Link device code across files.")],
 }
 
 

@@ -37,15 +37,27 @@ ICFFI_COLD inline const Entry* find_kernel(const char* name) {
   return entry;
 }
 
-// The kernel at an index, or null with `index` reduced by their number. A declaration has an entry too, so
-// a name counts only where find_kernel would stop.
-ICFFI_COLD inline const Entry* kernel_at(size_t& index) {
-  for (const Entry* entry = entries(); entry; entry = entry->next) {
-    const Entry* first = entries();
-    while (first->wrapper != entry->wrapper) first = first->next;
-    if (entry->wrapper && first == entry && !index--) return entry;
+struct KernelList {
+  const Entry** items;
+  size_t count;
+};
+
+// A declaration has an entry too, so a name counts only the first time.
+ICFFI_COLD inline KernelList list_kernels() {
+  size_t most = 1;
+  for (const Entry* entry = entries(); entry; entry = entry->next) ++most;
+  KernelList list{static_cast<const Entry**>(malloc(most * sizeof(Entry*))), 0};
+  for (const Entry* entry = entries(); entry && list.items; entry = entry->next) {
+    size_t at = 0;
+    while (at < list.count && strcmp(list.items[at]->name, entry->name)) ++at;
+    if (entry->wrapper && at == list.count) list.items[list.count++] = entry;
   }
-  return nullptr;
+  return list;
+}
+
+ICFFI_COLD inline const KernelList& kernels() {
+  static const KernelList list = list_kernels();
+  return list;
 }
 
 ICFFI_COLD inline size_t copy_out(const char* from, char* text, size_t capacity) {
@@ -116,15 +128,11 @@ ICFFI_EXPORT_ size_t icffilib_describe(char* text, size_t capacity) {
   return json.finish();
 }
 
-ICFFI_EXPORT_ size_t icffilib_kernel_count() {
-  size_t left = SIZE_MAX;
-  icffi::detail::kernel_at(left);
-  return SIZE_MAX - left;
-}
+ICFFI_EXPORT_ size_t icffilib_kernel_count() { return icffi::detail::kernels().count; }
 
 ICFFI_EXPORT_ size_t icffilib_kernel_name(size_t index, char* text, size_t capacity) {
-  const icffi::detail::Entry* entry = icffi::detail::kernel_at(index);
-  return icffi::detail::copy_out(entry ? entry->name : "", text, capacity);
+  const icffi::detail::KernelList& list = icffi::detail::kernels();
+  return icffi::detail::copy_out(index < list.count ? list.items[index]->name : "", text, capacity);
 }
 
 ICFFI_EXPORT_ int icffilib_run(const char* name, int device, size_t count, void* const* arguments,

@@ -1,0 +1,210 @@
+"""A library's kernels as a .pyi file.
+
+The stub's own names start with an underscore, so that no kernel, type or field hides one.
+"""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Iterable, Iterator, Sequence
+
+from icffi.abi.description import Description, Signature, Type, free_name, python_name
+from icffi.abi.dtypes import ELEMENTS, dtype_of
+
+FIRST_LINE = "# Written by `icffi stubs`."
+_PRELUDE = f"""{FIRST_LINE} It describes a module that sets `lib = icffi.load(...)`.
+# mypy: disable-error-code="assignment, misc, overload-cannot-match, overload-overlap, override"
+import array as _array
+import ctypes as _ctypes
+import enum as _enum
+import mmap as _mmap
+import pathlib as _pathlib
+import typing as _typing
+from builtins import complex as _complex, dict as _dict, list as _list, str as _str, tuple as _tuple
+from typing import Any as _Any, Literal as _Literal, overload as _overload
+
+import icffi as _icffi
+import numpy as _np
+from _typeshed import DataclassInstance as _Dataclass
+from icffi.abi.description import Description as _Description
+from numpy.typing import NDArray as _NDArray
+
+# NumPy's arrays have no hash, so they do not pass for these two and their dtype is checked.
+class _DLPack(_typing.Protocol):
+    def __dlpack__(self, *args: _Any, **kwargs: _Any) -> object: ...
+    def __hash__(self) -> int: ...
+
+class _Buffer(_typing.Protocol):
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __hash__(self) -> int: ...
+
+class _Jax(_typing.Protocol):
+    def block_until_ready(self) -> object: ...
+
+class _CudaArray(_typing.Protocol):
+    @property
+    def __cuda_array_interface__(self) -> object: ...
+
+_Array: _typing.TypeAlias = (
+    _icffi.DeviceArray | _icffi.DevicePointer | _DLPack | _Jax | _CudaArray
+    | _Buffer | bytearray | memoryview | _array.array[_Any] | _ctypes.Array[_Any] | _mmap.mmap
+)
+_Int: _typing.TypeAlias = int | _np.integer[_Any]
+_Float: _typing.TypeAlias = _typing.SupportsFloat
+_Struct: _typing.TypeAlias = _dict[_str, _Any] | _Dataclass | _ctypes.Structure
+_Extent: _typing.TypeAlias = _Int | _typing.Sequence[_Int] | None
+"""
+_LAUNCH = "*, grid: _Extent = None, block: _Extent = None, shared_mem: _Int = 0, stream: object = None"
+_LIBRARY_ATTRIBUTES = {
+    "names": "_typing.Sequence[_str]",
+    "path": "_pathlib.Path",
+    "target": "_str",
+    "description": "_Description",
+}
+# By the first letters of a NumPy type's name: what a call takes, and what it returns.
+_NUMBERS = {
+    "bool": ("bool | _np.bool_", "bool"),
+    "int": ("_Int", "int"),
+    "uint": ("_Int", "int"),
+    "complex": ("_complex | _np.number[_Any]", "_complex"),
+}
+
+
+def _is_name(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def _tuple(items: Sequence[str]) -> str:
+    return f"_tuple[{', '.join(items)}]"
+
+
+def _scalar(type_: Type, returned: bool) -> str:
+    element = ELEMENTS[type_.name]
+    kinds = (kind for start, kind in _NUMBERS.items() if element.numpy_name.startswith(start))
+    lane = next(kinds, ("_Float", "float"))[returned]
+    is_vector = element.name.endswith(f"{element.numpy_name}x{element.lanes}") or element.lanes > 1
+    return _tuple([lane] * element.lanes) if is_vector else lane
+
+
+def _numpy_array(element: Type | None) -> str:
+    while element and element.kind in ("array", "enum"):
+        element = element.inner
+    if element is None:
+        return "_NDArray[_Any]"
+    if element.kind == "struct":
+        return "_NDArray[_np.void]"
+    dtypes = {dtype_of(code) for code, _ in ELEMENTS[element.name].accepted}
+    if any(dtype.type.__module__ != "numpy" for dtype in dtypes):  # ml_dtypes' types are all one to a checker
+        return "_NDArray[_Any]"
+    return f"_NDArray[{' | '.join(sorted(f'_np.{dtype.name}'.replace('bool', 'bool_') for dtype in dtypes))}]"
+
+
+def _methods(name: str, forms: Sequence[str]) -> Iterator[str]:
+    for form in forms:
+        if len(forms) > 1:
+            yield "    @_overload"
+        yield f"    def {name}{form}: ..."
+
+
+def _parameter_list(parameters: Sequence[tuple[str, str]], with_launch_params: bool = False) -> str:
+    names = {name for name, _ in parameters}
+    first = [free_name("self", names)]
+    if with_launch_params:
+        first.append(f"{free_name('p', names)}: _icffi.LaunchParams")
+    return ", ".join([*first, "/", *(f"{name}: {annotation}" for name, annotation in parameters)])
+
+
+class _Stub:
+    def __init__(self, signatures: Iterable[Signature]) -> None:
+        self.types: dict[Type, str] = {}
+        for type_ in (part for each in signatures for _, whole in each.parameters for part in whole.walk()):
+            if type_.kind in ("struct", "enum") and type_ not in self.types:
+                name = python_name(type_.name) if type_.name.isidentifier() else f"_Type{len(self.types)}"
+                self.types[type_] = free_name(name, self.types.values())
+
+    def taken(self, type_: Type) -> str:
+        if type_.kind == "scalar":
+            return _scalar(type_, returned=False)
+        if type_.kind == "enum":
+            names = f" | _Literal{[name for name, _ in type_.values]}" if type_.values else ""
+            return f"_Types.{self.types[type_]} | _Int{names}"
+        if type_.kind == "struct":
+            return f"_Types.{self.types[type_]} | _Struct"
+        if type_.kind in ("buffer", "tensor"):
+            flat = " | _icffi.BufferDesc" if type_.kind == "buffer" else ""
+            return f"{_numpy_array(type_.element)} | _Array{flat}"
+        if type_.kind == "optional":
+            return f"{self.taken(type_.inner)} | None"
+        if type_.kind in ("list", "host_in", "array"):
+            whole = "" if type_.kind == "list" else f" | {_numpy_array(type_.inner)}"
+            return f"_typing.Sequence[{self.taken(type_.inner)}]{whole}"
+        return {"tensor_map": "_icffi.TensorMap", "launch_params": "_icffi.LaunchParams"}.get(
+            type_.kind, "_Any"
+        )
+
+    def returned(self, type_: Type) -> str:
+        if type_.kind == "scalar":
+            return _scalar(type_, returned=True)
+        return f"_Types.{self.types[type_]}" if type_ in self.types else "_Any"
+
+    def type_class(self, type_: Type) -> Iterator[str]:
+        if type_.kind == "enum":
+            yield f"class {self.types[type_]}(_enum.IntEnum):"
+            members = [
+                f"    {python_name(name)} = {value}" for name, value in type_.values if name.isidentifier()
+            ]
+            yield from members or ["    ..."]
+            return
+        fields = [(python_name(field.name), field) for field in type_.fields if field.name.isidentifier()]
+        yield f"class {self.types[type_]}(_ctypes.Structure):"
+        yield from (f"    {name}: {self.returned(field.type)}" for name, field in fields)
+        parameters, optional = [], False
+        for name, field in fields:
+            optional |= bool(type_.default_of(field))  # Python lets no required parameter follow such a one.
+            parameters.append((name, self.taken(field.type) + (" = ..." if optional else "")))
+        yield f"    def __init__({_parameter_list(parameters)}) -> None: ..."
+
+    def kernel_class(self, name: str, signatures: Sequence[Signature]) -> Iterator[str]:
+        forms = []
+        for signature in signatures:
+            passed, results = [], []
+            for position, (own, type_) in enumerate(signature.parameters):
+                if type_.kind == "result":
+                    results.append(self.returned(type_.inner))
+                else:
+                    passed.append((own if _is_name(own) else f"_{position}", self.taken(type_)))
+            result = _tuple(results) if len(results) > 1 else results[0] if results else "None"
+            forms.append((f"{_parameter_list(passed)}, {_LAUNCH}", result))
+            forms.append((_parameter_list(passed, with_launch_params=True), result))
+        yield f"class {name}:"
+        for method, fixed in (("__call__", ""), ("submit", "_icffi.Job"), ("bind", "_icffi.Pipeline")):
+            yield from _methods(
+                method, [f"({parameters}) -> {fixed or result}" for parameters, result in forms]
+            )
+        yield ""
+
+
+def render(description: Description) -> str:
+    signatures = {name: description.signature(name) for name in description.kernel_names}
+    callables = {name: [signature] for name, signature in signatures.items()}
+    for name, members in description.overloads.items():
+        callables[name] = [signatures[member] for member in members if member in signatures]
+    stub = _Stub(signatures.values())
+    lines = [_PRELUDE, "class _Types:"]
+    lines += [f"    {line}" for type_ in stub.types for line in stub.type_class(type_)] or ["    ..."]
+    lines.append("")
+
+    # A kernel that this build leaves out has no types to check, but other builds have it.
+    classes = dict.fromkeys(sorted({*callables, *description.absent}), "_Any")
+    for index, name in enumerate(classes):
+        if callables.get(name):
+            classes[name] = f"_Kernel_{name}" if f"_{name}".isidentifier() else f"_Kernel{index}"
+            lines += stub.kernel_class(classes[name], callables[name])
+    spellings = {f"icffi_{name}": own for name, own in classes.items()} | classes
+    attributes = spellings | _LIBRARY_ATTRIBUTES
+    lines += ["class Library:", "    types = _Types"]
+    lines += (f"    {name}: {own}" for name, own in attributes.items() if _is_name(name) and name != "types")
+    lines.append("    def __contains__(self, name: object) -> bool: ...")
+    lookups = [f"(self, name: _Literal[{name!r}]) -> {own}" for name, own in spellings.items()]
+    lines += _methods("__getitem__", [*lookups, "(self, name: _str) -> _Any"])
+    return "\n".join([*lines, "", "lib: Library", ""])

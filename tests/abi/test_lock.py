@@ -1,0 +1,110 @@
+"""The lock file: stable, strictly read, and the gate on our own kernels."""
+
+import json
+
+import pytest
+from abi.support import FORMAT_1, everything
+
+from icffi.abi import lock
+from icffi.abi.compare import compare
+from icffi.abi.record import record_of
+from icffi.errors import AbiError, LoadError
+from icffi.paths import KERNELS
+from icffi.testing import assert_abi, describe
+
+TEXT = FORMAT_1.read_text("utf-8")
+
+
+def test_our_own_kernels_keep_their_abi():
+    assert_abi(KERNELS, KERNELS / "abi.json", target="cuda")
+
+
+def test_a_lock_of_format_1_still_opens():
+    record = lock.read(FORMAT_1)
+    assert [slot.type for slot in record["saxpy"].parameters] == ["In<float>", "Out<float>", "float"]
+    assert record["axpy"].overloads == ("saxpy", "daxpy")
+    assert record["hopper"].only == ("sm_90",)
+    corners = record["structs"].parameters[5].uses.fields[1]
+    assert corners.uses.fields[1].default == "0000c03f"
+    assert lock.dumps(record) == TEXT
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+def test_every_build_locks_alike(target):
+    description = describe(everything(target))
+    assert lock.dumps(lock.updated(lock.read(FORMAT_1), description)) == TEXT
+
+
+def test_a_kernel_that_a_build_leaves_out_is_unchecked():
+    partial = record_of(describe(everything("cpu")))
+    reread = lock.loads(lock.dumps(partial).encode(), "abi.json")
+    for changes in (compare(lock.read(FORMAT_1), partial), compare(reread, lock.read(FORMAT_1))):
+        assert [(change.verdict, change.where) for change in changes] == [("unchecked", "hopper")]
+
+
+def test_a_kernel_that_is_newly_left_out_breaks(tmp_path):
+    (tmp_path / "abi.json").write_text(TEXT.replace('"sm_90"', '"sm_80"'), encoding="utf-8")
+    with pytest.raises(AbiError, match="hopper: was built for sm_80, and is now built for sm_90"):
+        assert_abi(everything("cuda"), tmp_path / "abi.json")
+
+
+def test_a_lock_as_people_save_it_reads_the_same():
+    saved = json.dumps(json.loads(TEXT), indent=4).replace("\n", "\r\n").encode("utf-8-sig")
+    for data in (saved, TEXT.replace("\n", "\r\n").encode("utf-8-sig")):
+        assert lock.dumps(lock.loads(data, "abi.json")) == TEXT
+
+
+def chain(length, width=1):
+    """A lock whose structs each hold the next `width` times."""
+    types = {f"S{length}": {"name": f"S{length}", "integer": "int32_t", "values": {}}}
+    for level in range(length):
+        inner = {"type": f"S{level + 1}", "uses": f"S{level + 1}"}
+        fields = [{"name": f"f{index}", "offset": index, **inner} for index in range(width)]
+        types[f"S{level}"] = {"name": f"S{level}", "size": 4, "align": 4, "fields": fields}
+    kernels = {"k": {"parameters": [{"name": "s", "type": "S0", "uses": "S0"}]}}
+    return json.dumps({"format": 1, "abi": 1, "kernels": kernels, "types": types})
+
+
+def test_a_type_on_very_many_paths_is_visited_once():
+    old, new = (lock.loads(chain(30, width=4).encode(), "abi.json") for _ in range(2))
+    assert compare(old, new) == []
+    assert len(json.loads(lock.dumps(old))["types"]) == 31
+
+
+DAMAGED = {
+    "not JSON": TEXT[:500],
+    "line 1 column 1": "",
+    "merge conflict": TEXT.replace('  "abi"', '<<<<<<< HEAD\n  "abi"'),
+    "must be an object": "[]",
+    "lacks the key 'format'": "{}",
+    "format 2, .* upgrade icffi": '{"format": 2, "novelty": []}',
+    "format must be an integer": TEXT.replace('"format": 1', '"format": true'),
+    "ABI version 7": TEXT.replace('"abi": 1', '"abi": 7'),
+    "unknown key 'paramters'": TEXT.replace("parameters", "paramters"),
+    "'saxpy' twice": TEXT.replace('"daxpy": {', '"saxpy": {'),
+    r"parameters has 'x' twice": TEXT.replace('"name": "a"', '"name": "x"'),
+    r"fields\[0\].offset must be an integer": TEXT.replace('"offset": 0', '"offset": "0"'),
+    "default must be bytes in hex": TEXT.replace('"61"', '"6"'),
+    "lacks the key 'uses'": TEXT.replace(', "uses": "Config"', ""),
+    "not among the types": TEXT.replace('"Config": {', '"Other": {'),
+    "not printable": TEXT.replace('"saxpy": {', '"\\ud800": {'),
+    "holds itself": chain(3).replace('"type": "S3", "uses": "S3"', '"type": "S0", "uses": "S0"'),
+    "deeper than the limit of 32": chain(40),
+    "nested too deeply": "[" * 100_000,
+    "limit of 256": TEXT.replace('"parameters": [', '"parameters": [' + "{}," * 300),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGED)
+def test_a_damaged_lock_names_the_cause(cause):
+    with pytest.raises(LoadError, match=f"abi.json is not a usable lock file: .*{cause}"):
+        lock.loads(DAMAGED[cause].encode(), "abi.json")
+
+
+def test_a_missing_or_huge_lock_is_refused(tmp_path):
+    with pytest.raises(LoadError, match=r"No such file.*icffi lock"):
+        lock.read(tmp_path / "abi.json")
+    with (tmp_path / "abi.json").open("wb") as file:
+        file.truncate(1 << 32)
+    with pytest.raises(LoadError, match="limit of 16 MiB"):
+        lock.read(tmp_path / "abi.json")
