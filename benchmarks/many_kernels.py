@@ -14,10 +14,10 @@ FILES, KERNELS_PER_FILE, RUNS = 10, 100, 11
 PRELUDE = """#include <icffi.h>
 using namespace icffi;
 enum class Mode { fast, exact, careful };
-struct Config { int rows, columns; float scale = 1; Mode mode = Mode::fast; };
-ICFFI_STRUCT(Config, rows, columns, scale, mode)
+struct Tiling { int rows, columns; float scale = 1; Mode mode = Mode::fast; };
+ICFFI_STRUCT(Tiling, rows, columns, scale, mode)
 """
-EXTRAS = ("float a", "InTensor<float, 2, Rows> weights, int n", "Mode mode", "Config config")
+EXTRAS = ("float a", "InTensor<float, 2, Rows> weights, int n", "Mode mode", "Tiling tiling")
 KERNEL = """
 __global__ void fill_{index}(float* y, uint64_t n) {{ for (uint64_t i : grid_stride(n)) y[i] = {index}; }}
 ICFFI_KERNEL(kernel_{index})(LaunchParams p, In<float> x, Out<float> y, {extra}) {{

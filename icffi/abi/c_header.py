@@ -50,12 +50,11 @@ def _scalar_members(type_: Type) -> list[_Member]:
     if element.name.startswith("complex"):
         part = _number("float" if type_.size == 8 else "double")
         return [_Member("real", 0, part), _Member("imag", part.size, part)]
-    if element.lanes == 1:  # C has no half, fp8 and the like; CUDA holds them as integers.
-        return [_Member("bits", 0, _number(f"uint{8 * type_.size}_t"))]
-    lane = _number(
-        next(cxx for cxx, row in ELEMENTS.items() if element.name == f"{row.name}x{element.lanes}")
-    )
-    return [_Member(name, index * lane.size, lane) for index, name in enumerate("xyzw"[: element.lanes])]
+    for cxx, lane in ELEMENTS.items():
+        if element.name == f"{lane.name}x{element.lanes}":
+            return [_Member("xyzw"[at], at * lane.size, _number(cxx)) for at in range(element.lanes)]
+    # C has no half, fp8 and the like; CUDA holds them as integers.
+    return [_Member("bits", 0, _number(f"uint{8 * type_.size}_t"))]
 
 
 def _members(type_: Type) -> list[_Member]:

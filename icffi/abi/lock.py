@@ -73,7 +73,7 @@ def _indented(value: object, newline: str) -> str:
 def _typed(value: Any, kind: type[T], where: str) -> T:
     if type(value) is not kind:
         raise ValueError(f"{where} must be {_KIND_NAMES[kind]}, not {json.dumps(value):.60}")
-    if isinstance(value, str) and not (value and value.isprintable()):
+    if kind is str and not (value and str(value).isprintable()):
         raise ValueError(f"{where} is {value!r:.60}, which is empty or not printable")
     return value
 

@@ -50,7 +50,7 @@ _Array: _typing.TypeAlias = (
     | _Buffer | bytearray | memoryview | _array.array[_Any] | _ctypes.Array[_Any] | _mmap.mmap
 )
 _Int: _typing.TypeAlias = int | _np.integer[_Any]
-_Float: _typing.TypeAlias = _typing.SupportsFloat
+_Float: _typing.TypeAlias = float | _np.floating[_Any] | _np.integer[_Any]
 _Struct: _typing.TypeAlias = _dict[_str, _Any] | _Dataclass | _ctypes.Structure
 _Extent: _typing.TypeAlias = _Int | _typing.Sequence[_Int] | None
 """
@@ -82,7 +82,7 @@ def _scalar(type_: Type, returned: bool) -> str:
     element = ELEMENTS[type_.name]
     kinds = (kind for start, kind in _NUMBERS.items() if element.numpy_name.startswith(start))
     lane = next(kinds, ("_Float", "float"))[returned]
-    is_vector = element.name.endswith(f"{element.numpy_name}x{element.lanes}") or element.lanes > 1
+    is_vector = element.lanes > 1 or element.name.endswith("x1")
     return _tuple([lane] * element.lanes) if is_vector else lane
 
 

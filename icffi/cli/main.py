@@ -10,6 +10,8 @@ import typer
 
 from icffi.cli import commands
 from icffi.cli.doctor import doctor
+from icffi.cli.new import new
+from icffi.cli.sanitize import sanitize
 from icffi.errors import Error
 
 app = typer.Typer(
@@ -34,12 +36,14 @@ def _register(name: str, command: Callable[..., None], **settings: Any) -> None:
     app.command(name, **settings)(run)
 
 
+_register("new", new)
 _register("build", commands.build)
 _register("list", commands.list_kernels)
 _register("verify", commands.verify)
 _register("lock", commands.lock)
 _register("stubs", commands.stubs)
 _register("header", commands.header)
+_register("sanitize", sanitize, context_settings={"allow_interspersed_args": False})
 _register("doctor", doctor)
 
 

@@ -23,6 +23,15 @@ class TextOut {
     }
   }
 
+  size_t length() const { return length_; }
+
+  // Puts again what was put between two earlier lengths.
+  ICFFI_COLD void repeat(size_t from, size_t to) {
+    size_t room = length_ < capacity_ ? capacity_ - length_ : 0;
+    if (room) memcpy(text_ + length_, text_ + from, to - from < room ? to - from : room);
+    length_ += to - from;
+  }
+
   ICFFI_COLD size_t finish() {
     if (!capacity_) return length_;
     size_t end = length_ < capacity_ ? length_ : capacity_ - 1;
@@ -39,6 +48,12 @@ class TextOut {
 class JsonOut : public TextOut {
  public:
   using TextOut::TextOut;
+
+  // Where some types were last written. Copying an enum is far quicker than probing it again.
+  struct Written {
+    const Type* type;
+    size_t from, to;
+  } written[127] = {};
 
   ICFFI_COLD void open(const char* key, const char* bracket) {
     start(key);
@@ -121,6 +136,12 @@ ICFFI_COLD inline void write_defaults(JsonOut& json, const Type& type) {
 
 ICFFI_COLD inline void write_type(JsonOut& json, const char* key, const Type& type) {
   json.open(key, "{");
+  JsonOut::Written& written = json.written[reinterpret_cast<uintptr_t>(&type) % 127];
+  if (written.type == &type) {
+    json.repeat(written.from, written.to);
+    return json.close("}");
+  }
+  size_t from = json.length();
   json.text("kind", type.kind);
   json.number("size", type.size);
   json.number("align", type.align);
@@ -148,6 +169,7 @@ ICFFI_COLD inline void write_type(JsonOut& json, const char* key, const Type& ty
     }
     json.close("]");
   }
+  written = {&type, from, json.length()};
   json.close("}");
 }
 

@@ -95,7 +95,14 @@ static void run_by_name(void) {
 
 int main(int argc, char** argv) {
   CHECK(icffilib_abi_version() == ICFFI_ABI_VERSION);
-  CHECK(icffilib_describe(text, 12) > sizeof text && !strcmp(text, "{\"format\":1"));
+  static char whole[1 << 16];
+  size_t length = icffilib_describe(whole, sizeof whole);
+  CHECK(length == strlen(whole) && length > sizeof text);
+  for (size_t capacity = 1; capacity < sizeof text; capacity += 37) {
+    text[capacity] = '#';
+    CHECK(icffilib_describe(text, capacity) == length && text[capacity] == '#');
+    CHECK(strlen(text) + 4 >= capacity && !strncmp(text, whole, strlen(text)));
+  }
   pass_every_kind();
   if (argc > 1 && !strcmp(argv[1], "cpu")) run_by_name();  // A cuda library would need a driver.
   for (size_t index = 0; index < icffilib_kernel_count(); ++index) {

@@ -1,12 +1,15 @@
 """`icffi header`, used from C and from C++."""
 
+import re
+
 import pytest
-from abi.support import HERE, everything, run
+from abi.support import HERE, everything, run, source
 
 from icffi.abi import c_header
-from icffi.abi.description import Parameter, Signature, Type
 from icffi.abi.dtypes import ELEMENTS
 from icffi.testing import describe
+from icffi.toolchain.builder import cached_build
+from icffi.toolchain.toolkit import find_cuda_include
 
 STRICT = ["-pedantic-errors", "-Wall", "-Wextra", "-Werror", "-Wno-psabi"]
 
@@ -23,22 +26,59 @@ def test_a_c_program_calls_the_library(tmp_path, target):
     assert sorted(ran.stdout.split()) == describe(library).kernel_names
 
 
-class EveryElement:
-    """A description with one kernel that takes every row of the table of types."""
+def toolkit_has(row):
+    header = find_cuda_include() / row.header
+    return not row.header.startswith(("cuda_", "vector_")) or (
+        header.exists() and row.cxx in header.read_text()
+    )
 
-    kernel_names = ("elements",)
 
-    def signature(self, name):
-        types = [Type("scalar", row.size, row.align, row.cxx) for row in ELEMENTS.values()]
-        return Signature(name, tuple(Parameter(f"a{at}", each) for at, each in enumerate(types)), "", ())
+ROWS = [row for row in ELEMENTS.values() if toolkit_has(row)]
+# The numbers after the value land in the wrong registers if the value itself does.
+ECHO = """ICFFI_KERNEL(echo_{index})(LaunchParams, {cxx} value, int one, double two, Out<void> out) {{
+  memcpy(out.ptr, &value, sizeof value);
+  return one == 1 && two == 2 ? cudaSuccess : cudaErrorInvalidValue;
+}}
+"""
+CALL = """{{
+  {type} value;
+  unsigned char sent[32] = {{{sent}}}, arrived[32];
+  memcpy(&value, sent, sizeof value);
+  int status = icffi_echo_{index}((IcffiLaunchParams){{0}}, {take}value, 1, 2, (IcffiOut_void){{arrived, 32}});
+  if (!status && !memcmp(sent, arrived, sizeof value)) puts("{cxx}");
+}}
+"""
+
+
+@pytest.fixture(scope="module")
+def elements(tmp_path_factory):
+    includes = "".join(f"#include <{header}>\n" for header in sorted({row.header for row in ROWS} - {""}))
+    kernels = "".join(ECHO.format(index=index, cxx=row.cxx) for index, row in enumerate(ROWS))
+    path = source(tmp_path_factory.mktemp("elements") / "elements.cu", includes + kernels)
+    return cached_build(path, target="cuda", arch="sm_80")
+
+
+def test_every_element_type_arrives_from_c(tmp_path, elements):
+    header = c_header.render(describe(elements))
+    calls = ""
+    for index, row in enumerate(ROWS):
+        type_, star = re.search(rf"icffi_echo_{index}\(IcffiLaunchParams p, (\w+)(\*?)", header).groups()
+        sent = ", ".join(str(byte + 1) for byte in range(row.size))
+        calls += CALL.format(index=index, cxx=row.cxx, type=type_, sent=sent, take=star and "&")
+    program = f"{header}#include <stdio.h>\n#include <string.h>\nint main(void) {{ {calls} }}"
+    built = run(
+        "gcc", "-std=c11", *STRICT, "-o", tmp_path / "host", "-xc", "-", "-xnone", elements, input=program
+    )
+    assert built.returncode == 0, built.stderr
+    assert run(tmp_path / "host").stdout.split() == [row.cxx for row in ROWS]
 
 
 @pytest.mark.parametrize(
     ("language", "standard"), [("c", "c11"), ("c", "gnu2x"), ("c++", "c++11"), ("c++", "c++20")]
 )
-def test_headers_compile_together_and_twice(language, standard):
+def test_headers_compile_together_and_twice(elements, language, standard):
     ours = c_header.render(describe(everything("cuda")))
-    text = "#include <complex.h>\n" * (language == "c") + ours + c_header.render(EveryElement()) + ours
+    text = "#include <complex.h>\n" * (language == "c") + ours + c_header.render(describe(elements)) + ours
     checked = run("gcc", f"-std={standard}", *STRICT, "-fsyntax-only", "-x", language, "-", input=text)
     assert (checked.returncode, checked.stderr) == (0, "")
 
