@@ -112,6 +112,6 @@ class Hipcc(Compiler):
         return process.read_depfile(work / "unit.d")
 
     def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> None:
-        users = [*objects, *common_arguments(settings), *link_arguments(settings)]
+        users: list[str | Path] = [*objects, *common_arguments(settings), *link_arguments(settings)]
         mode = ["--hip-link"] if settings.rdc else []
         self._run(["-shared", *mode, *LINK_FLAGS, "-o", output.name], users, settings, output.parent)

@@ -5,6 +5,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+// A call on this stream is being recorded: its work is checked but does not run.
+#define ICFFI_CPU_CAPTURING_STREAM (reinterpret_cast<cudaStream_t>(-1))
+
 #pragma GCC visibility push(hidden)
 namespace icffi::cpu {
 
@@ -39,6 +42,9 @@ inline const char* end_call() {
 }
 
 inline bool is_default(cudaStream_t stream) { return stream == nullptr || stream == cudaStreamLegacy; }
+
+// Other streams that the wrapper uses have joined the capture.
+inline bool is_capturing() { return call.stream == ICFFI_CPU_CAPTURING_STREAM; }
 
 // Work runs at once here, so a wrong stream would go unnoticed until it raced on a GPU.
 inline cudaError_t enqueue(const char* work, cudaStream_t stream) {

@@ -187,7 +187,7 @@ class Worker {
     fail(cudaErrorMissingConfiguration, "%s is a kernel, and can only be launched, from host code", kernel);
     return;
   }
-  if ((launch->status = launch->check(kernel, bound)) != cudaSuccess) return;
+  if ((launch->status = launch->check(kernel, bound)) != cudaSuccess || is_capturing()) return;
   Grid grid{*launch, kernel, run_threads, body};
   launch->status = Worker(grid, 0).work();
   fflush(stdout);  // the kernel's printf

@@ -34,6 +34,7 @@ inline constexpr ErrorText error_texts[] = {
     ICFFI_ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
     ICFFI_ERROR(cudaErrorNotPermitted, "operation not permitted"),
     ICFFI_ERROR(cudaErrorNotSupported, "operation not supported"),
+    ICFFI_ERROR(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing"),
     ICFFI_ERROR(cudaErrorUnknown, "unknown error"),
 };
 #undef ICFFI_ERROR
@@ -51,7 +52,8 @@ cudaError_t transfer(const char* name, cudaStream_t stream, const void* to, cons
   if (const cudaError_t status = enqueue(name, stream)) return status;
   if (bytes == 0) return cudaSuccess;
   if (!to || !from) return fail(cudaErrorInvalidValue, "%s was given a null pointer", name);
-  return work(), cudaSuccess;
+  if (!is_capturing()) work();
+  return cudaSuccess;
 }
 
 inline cudaError_t copy(const char* name, void* to, const void* from, size_t bytes, cudaStream_t stream) {
@@ -206,13 +208,16 @@ inline cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from
 
 // A GPU reports a kernel's fault when the host waits for it.
 inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  if (icffi::cpu::is_capturing())
+    return icffi::cpu::fail(cudaErrorStreamCaptureUnsupported, "a wrapper cannot wait while it is recorded");
   icffi::cpu::call.drained |= stream == icffi::cpu::call.stream;
   return cudaPeekAtLastError();
 }
 inline cudaError_t cudaDeviceSynchronize() { return cudaStreamSynchronize(icffi::cpu::call.stream); }
 inline cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
 inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  return *status = cudaStreamCaptureStatusNone, cudaSuccess;
+  *status = icffi::cpu::is_capturing() ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
 }
 inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return icffi::cpu::create(stream); }
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
