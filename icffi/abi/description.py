@@ -160,6 +160,8 @@ class Description:
             )
         self.target: str = document["target"]
         self.toolkit: int | None = document.get("toolkit")  # such as 13000
+        lists = {entry["architectures"] for entry in document["entries"]}
+        self.architectures = {number for each in lists for number in _capabilities(each)}  # of any file
         for entry in document["entries"]:
             name = unescape(entry["name"])
             only = entry["only"]
@@ -218,6 +220,10 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(unescape(word.strip()) for word in text.split(","))
 
 
+def _capabilities(text: str) -> tuple[int, ...]:
+    return tuple(int(word) // 10 for word in _words(text) if word)
+
+
 def _signature(name: str, entry: dict[str, Any]) -> Signature:
     described = entry["types"][1:]
     if len(described) > MOST_PARAMETERS:
@@ -234,7 +240,7 @@ def _signature(name: str, entry: dict[str, Any]) -> Signature:
         while spelled in names or (spelled != own and spelled in written):
             spelled += "_"
         names.append(spelled)
-    architectures = tuple(int(word) // 10 for word in _words(entry["architectures"]) if word)
+    architectures = _capabilities(entry["architectures"])
     return Signature(name, tuple(map(Parameter, names, types)), entry["text"], architectures)
 
 

@@ -207,7 +207,7 @@ def read(path: str | os.PathLike[str]) -> Record:
 
 def updated(earlier: Record, description: Description) -> Record:
     """A library's record, keeping what an earlier one knew of the kernels that this build leaves out."""
-    record = record_of(description)
+    record = record_of(description, earlier)
     for name, entry in record.items():
         if name in earlier and entry.only and not entry.is_known:
             record[name] = earlier[name]._replace(only=entry.only)
@@ -216,7 +216,8 @@ def updated(earlier: Record, description: Description) -> Record:
 
 def assert_compatible(description: Description, lock_path: str | os.PathLike[str]) -> None:
     """Raise AbiError with the breaking changes since a lock file, or LoadError if that is unusable."""
-    changes = compare(read(lock_path), record_of(description))
+    locked = read(lock_path)
+    changes = compare(locked, record_of(description, locked))
     if breaking := [each for each in changes if each.verdict == "breaking"]:
         lines = "".join(f"\n  {each.where}: {each.what}" for each in breaking)
         raise AbiError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -91,8 +92,25 @@ def _named(type_: Type, known: dict[Type, Named]) -> Named:
     return Struct(type_.name, type_.size, type_.align, fields, own)
 
 
-def record_of(description: Description) -> Record:
-    record = {name: Entry(_only(files)) for name, files in sorted(description.all_limits.items())}
+def _admits(word: str, description: Description) -> bool:
+    if needed := re.fullmatch(r"sm_([0-9]{2,3})([af]?)", word):
+        lowest = int(needed[1])
+        highest = {"a": lowest, "f": lowest // 10 * 10 + 9}.get(needed[2], 999)
+        return description.target == "cuda" and any(lowest <= n <= highest for n in description.architectures)
+    return description.target == ("hip" if word.startswith("gfx") else word)
+
+
+def record_of(description: Description, earlier: Record | None = None) -> Record:
+    """A library's record. It also names the kernels of an earlier record that are for other builds only.
+
+    Such a kernel may still exist: a file that is left out hides the names that its macros would have made.
+    """
+    record = {
+        name: Entry(entry.only)
+        for name, entry in (earlier or {}).items()
+        if entry.only and not any(_admits(word, description) for word in entry.only)
+    }
+    record |= {name: Entry(_only(files)) for name, files in description.all_limits.items()}
     known: dict[Type, Named] = {}
     for name in description.kernel_names:
         slots = (_slot(each.name, each.type, known) for each in description.signature(name).parameters)

@@ -65,7 +65,7 @@ def verify(
     """
     try:
         locked = None if against is None else lock_file.read(against)
-        record = record_of(describe(lib, **options))
+        record = record_of(describe(lib, **options), locked)
     except Error as error:
         if not as_json:
             raise

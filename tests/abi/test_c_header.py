@@ -44,7 +44,8 @@ CALL = """{{
   {type} value;
   unsigned char sent[32] = {{{sent}}}, arrived[32];
   memcpy(&value, sent, sizeof value);
-  int status = icffi_echo_{index}((IcffiLaunchParams){{0}}, {take}value, 1, 2, (IcffiOut_void){{arrived, 32}});
+  IcffiLaunchParams p = {{0}};
+  int status = icffi_echo_{index}(p, {take}value, 1, 2, (IcffiOut_void){{arrived, 32}});
   if (!status && !memcmp(sent, arrived, sizeof value)) puts("{cxx}");
 }}
 """

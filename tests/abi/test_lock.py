@@ -7,7 +7,7 @@ from abi.support import FORMAT_1, everything
 
 from icffi.abi import lock
 from icffi.abi.compare import compare
-from icffi.abi.record import record_of
+from icffi.abi.record import Entry, record_of
 from icffi.errors import AbiError, LoadError
 from icffi.paths import KERNELS
 from icffi.testing import assert_abi, describe
@@ -46,6 +46,25 @@ def test_a_kernel_that_is_newly_left_out_breaks(tmp_path):
     (tmp_path / "abi.json").write_text(TEXT.replace('"sm_90"', '"sm_80"'), encoding="utf-8")
     with pytest.raises(AbiError, match="hopper: was built for sm_80, and is now built for sm_90"):
         assert_abi(everything("cuda"), tmp_path / "abi.json")
+
+
+@pytest.mark.parametrize(
+    ("target", "only", "verdict"),
+    [
+        ("cuda", "cuda", "breaking"),
+        ("cuda", "sm_80", "breaking"),
+        ("cuda", "sm_90a", "unchecked"),
+        ("cuda", "gfx90a", "unchecked"),
+        ("cpu", "sm_80", "unchecked"),
+        ("cpu", "cpu", "breaking"),
+    ],
+)
+def test_only_a_build_that_should_have_a_kernel_can_miss_it(target, only, verdict):
+    locked = lock.read(FORMAT_1) | {"made_by_a_macro": Entry((only,), ())}
+    description = describe(everything(target))
+    verdicts = {change.where: change.verdict for change in compare(locked, record_of(description, locked))}
+    assert verdicts["made_by_a_macro"] == verdict
+    assert ("made_by_a_macro" in lock.updated(locked, description)) == (verdict == "unchecked")
 
 
 def test_a_lock_as_people_save_it_reads_the_same():
