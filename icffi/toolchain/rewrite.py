@@ -11,7 +11,8 @@ from icffi.errors import BuildError
 _CPU = "::icffi::cpu::"
 _LINE_MARKER = re.compile(r'^# (\d+) "(.*)"([ \d]*)\n', re.MULTILINE)
 _QUALIFIERS = re.compile(r"\b__(?:host|device)__\b")
-_KERNEL_SYNTAX = re.compile(r"__global__|__shared__|<<\s*<")
+_BUILTINS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
+_KERNEL_SYNTAX = re.compile(r"__global__|__shared__|<<\s*<|threadIdx\.|blockIdx\.")
 _TOKEN = re.compile(
     r"""(?P<gap>(?:\s|^\#.*)*)
     (?P<token>(?:u8|[uUL])?R"(?P<fence>[^(]*)\((?s:.*?)\)(?P=fence)"
@@ -162,6 +163,8 @@ class _Rewriter:
                 tokens.take(at, at + 1)
             elif word == "__launch_bounds__":
                 tokens.take(at, tokens.partner.get(at + 1, at) + 1)
+            elif word in _BUILTINS:
+                self.builtin(at)
             elif word == "__shared__":
                 self.shared_variable(at)
             elif word == tokens[at + 1] == tokens[at + 2] == "<" and tokens[at - 1] != "operator":
@@ -173,6 +176,11 @@ class _Rewriter:
             elif word == "volatile" and at in self.device_code and not self.runs_on_host:
                 self.volatile(at)
         return tokens.text()
+
+    def builtin(self, at: int) -> None:
+        tokens = self.tokens
+        if tokens[at - 1] == "=" or (tokens[at + 1] == "." and tokens[at - 1] not in (".", "->", "::")):
+            tokens.output[at] = f"{_CPU}resolve({tokens.output[at]})"
 
     def declaration(self, at: int) -> None:
         tokens = self.tokens

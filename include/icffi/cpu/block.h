@@ -13,13 +13,9 @@
 
 #include "icffi/cpu/call.h"
 #include "icffi/cpu/fiber.h"
+#include "icffi/cpu/position.h"
 
 #pragma GCC visibility push(hidden)
-
-inline constinit thread_local uint3 threadIdx{}, blockIdx{};
-inline constinit thread_local dim3 blockDim, gridDim;
-inline constexpr int warpSize = 32;
-
 namespace icffi::cpu {
 
 inline constexpr unsigned max_threads = 1024;
@@ -59,34 +55,35 @@ struct Block {
   void (*run_threads)(const void* body);
   const void* body;
 
+  Position* at;
   char* stacks;
   Fiber scheduler, starting;
   Thread threads[max_threads];
   Warp warps[max_threads / 32];
   unsigned size, started, row_end;
   Thread* current;  // null until the running thread has waited once
+  Thread* turn;     // lane 0 of the warp that is running
+  unsigned queue;   // its lanes that have yet to run
   bool failed;
   unsigned pending_votes, barrier_votes;  // of the barrier being reached, and of the last one released
   unsigned polls;
 
-  // Called by a fiber whose thread has returned: makes threadIdx the next thread to start, if any.
-  [[gnu::always_inline]] bool next_thread() { return ++threadIdx.x < row_end || next_row(); }
-
+  // Called by a fiber that has run a row of threads: moves on to the next row, if that is its to run.
   [[gnu::noinline]] bool next_row() {
     if (current) return false;
-    threadIdx.x = 0;
-    if (++threadIdx.y < blockDim.y) return true;
-    threadIdx.y = 0;
-    if (++threadIdx.z < blockDim.z) return true;
+    at->thread.x = 0;
+    if (++at->thread.y < at->block_size.y) return true;
+    at->thread.y = 0;
+    if (++at->thread.z < at->block_size.z) return true;
     started = size;
     return false;
   }
 
   Thread& self() {
     if (current) return *current;
-    started = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z) + 1;
+    started = at->rank() + 1;
     current = &threads[started - 1];
-    current->index = threadIdx;
+    current->index = at->thread;
     current->fiber.bottom = starting.bottom;
     current->fiber.bytes = starting.bytes;
     return *current;
@@ -97,16 +94,20 @@ struct Block {
   // Suspends the calling thread until the scheduler has moved it from `state` to `ready`.
   void wait(Thread& thread, unsigned Warp::* state) {
     warps[rank(thread) / 32].*state |= 1u << rank(thread) % 32;
-    thread.fiber.switch_to(scheduler);
+    thread.fiber.switch_to(next_fiber());
   }
 
-  void leave() { (current ? current->fiber : starting).switch_to(scheduler); }
+  void leave() {
+    Fiber& ended = current ? current->fiber : starting;
+    ended.switch_to(next_fiber());
+  }
 
   // Ends the launch, as a fault does on a GPU. The fibers are dropped where they stand.
   [[noreturn, gnu::cold]] void fault(cudaError_t code, Site site, const char* what, const char* detail = "") {
     fail(code, "%s:%d: %s%s, in %s, block (%u, %u, %u), thread (%u, %u, %u)", site.file, site.line, what,
-         detail, kernel, blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z);
+         detail, kernel, at->block.x, at->block.y, at->block.z, at->thread.x, at->thread.y, at->thread.z);
     failed = true;
+    queue = 0;
     leave();
     __builtin_unreachable();
   }
@@ -114,10 +115,10 @@ struct Block {
   void start() {
     memset(warps, 0, sizeof warps);
     started = pending_votes = 0;
-    row_end = blockDim.x;
+    const unsigned width = row_end = at->block_size.x, height = at->block_size.y;
     while (started < size && !failed) {
-      threadIdx = {started % blockDim.x, started / blockDim.x % blockDim.y,
-                   started / blockDim.x / blockDim.y};
+      const unsigned row = started / width;
+      at->thread = {started % width, row % height, row / height};
       current = nullptr;
       starting.prepare(stacks + started * stack_bytes, enter);
       scheduler.switch_to(starting);
@@ -127,24 +128,32 @@ struct Block {
 
   // Lets every thread run as far as it can. False when the block has ended.
   [[gnu::noinline]] bool advance() {
+    if (failed) return false;
     bool moved = false, live = false;
     for (unsigned first = 0; first < size; first += 32) {
       Warp& warp = warps[first / 32];
       if (warp.at_warp_operation) complete_operations(warp, &threads[first]);
       if (warp.at_activemask) complete_activemask(warp, &threads[first]);
       moved |= warp.ready != 0;
-      for (unsigned lanes = std::exchange(warp.ready, 0); lanes && !failed; lanes &= lanes - 1) {
-        current = &threads[first + __builtin_ctz(lanes)];
-        threadIdx = current->index;
-        scheduler.switch_to(current->fiber);
-      }
+      turn = &threads[first];
+      if ((queue = std::exchange(warp.ready, 0))) scheduler.switch_to(next_fiber());
+      if (failed) return false;
       live |= warp.live() != 0;
     }
-    if (live && !moved && !failed) release_barrier();
+    if (live && !moved) release_barrier();
     return live && !failed;
   }
 
  private:
+  // A warp's lanes hand over to each other. Going through the scheduler would take twice as long.
+  Fiber& next_fiber() {
+    if (!queue) return scheduler;
+    current = &turn[__builtin_ctz(queue)];
+    queue &= queue - 1;
+    at->thread = current->index;
+    return current->fiber;
+  }
+
   static void enter() {
     Fiber::arrive_from(block->scheduler);
     block->run_threads(block->body);
@@ -214,8 +223,8 @@ struct Block {
     fail(cudaErrorLaunchFailure,
          "%s:%d: this %s can never complete: in %s, block (%u, %u, %u), thread %u waits here (mask %#x) for "
          "thread %u, which waits in %s at %s:%d (mask %#x)",
-         one.site.file, one.site.line, one.operation, kernel, blockIdx.x, blockIdx.y, blockIdx.z, rank(one),
-         one.mask, rank(other), other.operation, other.site.file, other.site.line, other.mask);
+         one.site.file, one.site.line, one.operation, kernel, at->block.x, at->block.y, at->block.z,
+         rank(one), one.mask, rank(other), other.operation, other.site.file, other.site.line, other.mask);
     failed = true;
   }
 };

@@ -82,20 +82,22 @@ struct Fiber {
     bytes = stack_bytes;
   }
 
-  // AddressSanitizer has to be told which stack is in use, and tells us where the previous one lies.
+  // A new fiber's first call. AddressSanitizer follows the switches, and says where the last stack lies.
   static void arrive_from([[maybe_unused]] Fiber& previous) {
 #ifdef __SANITIZE_ADDRESS__
     __sanitizer_finish_switch_fiber(nullptr, &previous.bottom, &previous.bytes);
 #endif
   }
 
-  // Returns when `other` switches back. noipa: callers must assume that every scratch register is lost.
+  // Returns when some fiber switches back. noipa: callers must assume that every scratch register is lost.
   [[gnu::noipa]] void switch_to(Fiber& other) {
 #ifdef __SANITIZE_ADDRESS__
     __sanitizer_start_switch_fiber(nullptr, other.bottom, other.bytes);
 #endif
     registers.swap(&other.registers);
-    arrive_from(other);
+#ifdef __SANITIZE_ADDRESS__
+    __sanitizer_finish_switch_fiber(nullptr, nullptr, nullptr);
+#endif
   }
 };
 

@@ -137,19 +137,19 @@ class Worker {
   }
 
   void run_blocks() {
-    const dim3 size = gridDim = grid.launch.grid;
-    blockDim = grid.launch.block;
+    const dim3 size = grid.launch.grid, threads = grid.launch.block;
+    block->at = &(position() = {{}, {}, threads, size});
     block->kernel = grid.kernel;
     block->run_threads = grid.run_threads;
     block->body = grid.body;
-    block->size = blockDim.x * blockDim.y * blockDim.z;
+    block->size = threads.x * threads.y * threads.z;
     block->failed = false;
     while (!block->failed && grid.has_work()) {
       uint64_t index = __atomic_fetch_add(&grid.next, grid.chunk, __ATOMIC_RELAXED);
       if (number + 1 < grid.cores) recruit();
       for (const uint64_t end = index + grid.chunk; index < end && index < grid.blocks; ++index) {
-        blockIdx = {unsigned(index % size.x), unsigned(index / size.x % size.y),
-                    unsigned(index / size.x / size.y)};
+        block->at->block = {unsigned(index % size.x), unsigned(index / size.x % size.y),
+                            unsigned(index / size.x / size.y)};
         if (!run_block()) break;
       }
     }
@@ -202,10 +202,15 @@ static void run(const char* kernel, unsigned bound, const Body& body) {
   const auto run_threads = [](const void* shared_body) {
     const Body original = *static_cast<const Body*>(shared_body);
     Block& running = *block;
+    Position& at = position();
     do {
-      Body own = original;  // a thread may change its parameters
-      own();
-    } while (running.next_thread());
+      unsigned x = at.thread.x;
+      do {
+        at.thread.x = x;
+        Body own = original;  // a thread may change its parameters
+        own();
+      } while (++x < running.row_end);  // zero for a thread that has waited, since others ran the rest
+    } while (running.next_row());
   };
   run_grid(kernel, bound, run_threads, &body);
 }

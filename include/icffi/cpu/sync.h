@@ -28,9 +28,7 @@ namespace icffi::cpu {
   abort();
 }
 
-inline unsigned lane_id() {
-  return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
-}
+inline unsigned lane_id() { return position().rank() % 32; }
 
 [[gnu::noinline]] inline uint64_t warp_operation(const char* name, Combine combine, unsigned mask,
                                                  uint64_t value, unsigned source, Site site) {
