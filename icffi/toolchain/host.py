@@ -34,9 +34,7 @@ _FLAGS = (
     "-ffp-contract=off",
     "-fcf-protection=none",  # a shadow stack would not follow a fiber
     "-U_FORTIFY_SOURCE",
-    # cpu/sync.h turns this into a CudaError.
-    "-fsanitize=integer-divide-by-zero",
-    "-fno-sanitize-recover=all",
+    "-fsanitize=integer-divide-by-zero,shift-exponent,float-cast-overflow",  # cpu/sync.h reports them
 )
 _SANITIZE_FLAGS = ("-fsanitize=address,alignment", "-O1", "-g", "-fno-omit-frame-pointer")
 _NVCC_OPTIONS = {
@@ -114,7 +112,9 @@ class HostCompiler(Compiler):
         work = output.parent
         command: list[str | Path] = [self.path, *_FLAGS, *(_SANITIZE_FLAGS if self._sanitizes else ())]
         command += ["-DICFFI_TARGET_CPU=1", "-include", INCLUDE / "icffi/cpu.h", *common_arguments(settings)]
-        command += [f"-I{INCLUDE}", "-isystem", self._cuda_include, "-isystem", self._cuda_include / "cccl"]
+        command += [f"-I{INCLUDE}", "-isystem", self._cuda_include / "cccl"]
+        if self._cuda_include != Path("/usr/include"):  # moving that one ahead breaks #include_next
+            command += ["-isystem", self._cuda_include]
         # With tracking, a system header's macro would mark the user's line as a system header's.
         preprocess = [*command, "-E", "-ftrack-macro-expansion=0", "-x", "c++", source]
         _run([*preprocess, "-MD", "-MF", "unit.d", "-o", "cuda.ii"], work)

@@ -22,11 +22,11 @@ _TOKEN = re.compile(
 _OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
 _ATTRIBUTES = ("__attribute__", "alignas", "__launch_bounds__", "decltype")
 _BEFORE_A_STATEMENT = ("return", "else", "do", "if", "while", "for", "switch", "constexpr")
+_ASM = ("asm", "__asm", "__asm__")
 _TYPE_QUALIFIERS = ("const", "volatile", "__restrict__", "__restrict")
 _GPU_ONLY_HEADERS = {
     r"cub/.*": "CUB",
     r"thrust/.*": "Thrust",
-    r"(cute|cutlass)/.*": "CUTLASS",
     r"mma\.h": "tensor cores (mma.h)",
     r"cooperative_groups(\.h|/.*)": "cooperative groups",
     r"cuda/ptx": "inline PTX (cuda::ptx)",
@@ -63,13 +63,10 @@ def _chunks(text: str) -> Iterator[_Chunk]:
 def _refuse_gpu_only_headers(chunks: list[_Chunk]) -> None:
     # The marker that returns from a header gives the line after its #include.
     for header, includer in pairwise(chunks):
-        if (
-            "2" in includer.flags
-            and "3" not in includer.flags
-            and (top := _INCLUDE_FOLDER.match(header.file))
-        ):
+        if "3" in header.flags and "2" in includer.flags and "3" not in includer.flags:
+            name = _INCLUDE_FOLDER.sub("", header.file)
             for pattern, construct in _GPU_ONLY_HEADERS.items():
-                if re.fullmatch(pattern, name := header.file[top.end() :]):
+                if re.fullmatch(pattern, name):
                     raise unsupported(includer.file, includer.line - 1, f"{construct}: <{name}>")
 
 
@@ -123,7 +120,7 @@ class _Tokens:
             at = self.partner.get(at, at) + 1
 
     def statement_start(self, at: int) -> int:
-        while self[at - 1] not in ("", ";", "{", "}", ":", "("):
+        while self[at - 1] not in ("", ";", "}", ":", *_OPENING):
             at = self.partner.get(at - 1, at - 1)
         return at
 
@@ -152,6 +149,7 @@ class _Rewriter:
 
     def run(self) -> str:
         tokens = self.tokens
+        in_device_code = {"volatile": self.volatile, "while": self.loop} | dict.fromkeys(_ASM, self.assembly)
         for at, word in enumerate(tokens.words):
             if word == "{":
                 self.scopes.append(at)
@@ -171,10 +169,8 @@ class _Rewriter:
                 self.launch(at)
             elif word in ("__cluster_dims__", "__block_size__"):
                 raise unsupported(*tokens.place(at), f"thread block clusters ({word})")
-            elif word in ("asm", "__asm", "__asm__") and at in self.device_code and not self.runs_on_host:
-                self.assembly(at)
-            elif word == "volatile" and at in self.device_code and not self.runs_on_host:
-                self.volatile(at)
+            elif word in in_device_code and at in self.device_code and not self.runs_on_host:
+                in_device_code[word](at)
         return tokens.text()
 
     def builtin(self, at: int) -> None:
@@ -203,6 +199,13 @@ class _Rewriter:
                 self.runs_on_host = "__host__" in head
             if tokens[at] == "__global__":
                 self.kernel_body(start, end)
+            elif not self.rdc and not {"__host__", "inline", "__inline", "__inline__"} & set(head):
+                self.specify(at, "inline")  # so it is compiled only if used, as under nvcc
+
+    def specify(self, at: int, specifier: str) -> None:
+        """Put a specifier in a qualifier's place, unless that is one of the few where C++ allows none."""
+        if self.tokens[at - 1] not in ("*", "&", "]", ")", "__device__"):
+            self.tokens.output[at] = specifier
 
     def device_variable(self, at: int, head: list[str]) -> None:
         """Without rdc each file has its own, as under nvcc."""
@@ -211,7 +214,7 @@ class _Rewriter:
             self.extern_variables.add(name)
         other_linkage = {"static", "inline", "template", "__shared__"} & set(head)
         if not (self.rdc or other_linkage or name in self.extern_variables):
-            self.tokens.output[at] = "" if self.tokens[at - 1] == "__device__" else "static"
+            self.specify(at, "static")
 
     def kernel_body(self, start: int, brace: int) -> None:
         tokens = self.tokens
@@ -323,13 +326,21 @@ class _Rewriter:
             tokens.take(at, closing + 1)
             tokens.output[at] = f"{_CPU}inline_ptx()"
 
+    def loop(self, at: int) -> None:
+        """A `while` with nothing after it may be waiting for another thread, which needs a turn."""
+        tokens = self.tokens
+        end = tokens.partner.get(at + 1, at)
+        is_idle = tokens[end + 1] in (";", "continue") or tokens.words[end + 1 : end + 3] == ["{", "}"]
+        if is_idle and tokens[at + 2] not in ("0", "false"):
+            tokens.output[at + 1] += f"{_CPU}poll(), "
+
     def volatile(self, at: int) -> None:
         """Let the other threads catch up before each use of volatile memory.
 
         Such code either waits for another thread or counts on a warp's lanes moving in step.
         """
         tokens = self.tokens
-        if tokens[at - 1] in ("asm", "__asm", "__asm__"):
+        if tokens[at - 1] in _ASM or tokens[tokens.statement_start(at)] in ("typedef", "using"):
             return
         if tokens[at - 1] == "<" and tokens[at - 2].endswith("_cast"):
             opening = next((end for end in tokens.onward(at) if tokens[end] == "("), at)

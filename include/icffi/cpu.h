@@ -31,6 +31,7 @@
 // nvcc accepts recursion in such functions; GCC's always_inline does not.
 #undef __forceinline__
 #define __forceinline__ inline
+#define __builtin_assume(condition) ((void)0)
 
 #include "icffi/cpu/atomics.h"
 #include "icffi/cpu/bits.h"

@@ -7,10 +7,11 @@ import icffi
 from icffi.toolchain.builder import cached_build
 from icffi.toolchain.compiler import Settings
 from icffi.toolchain.host import common_arguments
+from targets.cases import KERNELS
 
 UNSUPPORTED = {
     "inline PTX": '__global__ void k(int* x) {\n  asm volatile("mov.u32 %0, 1;" : "=r"(*x));\n}',
-    "CUB": "\n#include <cub/util_arch.cuh>",
+    "CUB": "\n#include <cub/cub.cuh>",
     "tensor cores": "\n#include <mma.h>",
     "cooperative groups": "\n#include <cooperative_groups.h>",
     "__CUDA_ARCH__": "__global__ void k(int* x) {\n#if __CUDA_ARCH__ >= 800\n  *x = 1;\n#endif\n}",
@@ -67,3 +68,9 @@ def test_files_keep_their_own_kernels_and_variables(tmp_path):
 def test_only_flags_with_a_meaning_on_the_host_are_kept():
     flags = ("-Xptxas", "-v", "-D", "A=1", "--define-macro=B,C", "-Xcompiler=-Wall,-g", "-maxrregcount=64")
     assert common_arguments(Settings(flags=flags)) == ["-D", "A=1", "-D", "B", "-D", "C", "-Wall", "-g"]
+
+
+def test_the_rewrite_keeps_the_meaning_of_unusual_declarations():
+    out = np.zeros(1, np.int32)
+    icffi.load(KERNELS / "idioms.cu", target="cpu").count_to_ten(out)
+    assert out[0] == 10

@@ -14,6 +14,8 @@ MISTAKES = {
     "absent_lane": ("cudaErrorLaunchFailure", "__syncwarp can never complete"),
     "lane_outside_mask": ("cudaErrorIllegalInstruction", "its mask leaves out"),
     "zero_divisor": ("cudaErrorLaunchFailure", "division by zero"),
+    "wide_shift": ("cudaErrorLaunchFailure", "a shift by"),
+    "wild_cast": ("cudaErrorLaunchFailure", "cannot hold the value"),
 }
 
 

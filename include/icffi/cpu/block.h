@@ -237,8 +237,8 @@ struct Block {
 }
 
 // For operations that a thread may be repeating while it waits for another.
-inline void poll() {
-  if (block && ++block->polls % 256 == 0) pause();
+constexpr void poll() {
+  if (!__builtin_is_constant_evaluated() && block && ++block->polls % 256 == 0) pause();
 }
 
 }  // namespace icffi::cpu

@@ -13,6 +13,8 @@ namespace icffi::cpu {
 
 struct Call {
   cudaStream_t stream = nullptr;
+  bool open = false;     // between begin_call and end_call
+  bool fatal = false;    // the last error is one that a wrapper cannot clear on a GPU either
   bool drained = false;  // the wrapper has waited for its stream and added no work since
   cudaError_t last_error = cudaSuccess;
   char explanation[768] = {};
@@ -21,6 +23,7 @@ inline constinit thread_local Call call;
 
 inline void begin_call(cudaStream_t stream) {
   call.stream = stream;
+  call.open = true;
   call.drained = false;
   call.explanation[0] = '\0';
 }
@@ -28,6 +31,8 @@ inline void begin_call(cudaStream_t stream) {
 // Why the call failed, or null. The text lasts until this thread's next call.
 inline const char* end_call() {
   call.stream = nullptr;
+  call.open = call.fatal = false;
+  call.last_error = cudaSuccess;
   return call.explanation[0] ? call.explanation : nullptr;
 }
 
@@ -41,6 +46,13 @@ inline const char* end_call() {
   return call.last_error = code;
 }
 
+inline cudaError_t take_last_error() {
+  const cudaError_t code = call.last_error;
+  call.fatal &= call.open;
+  if (!call.fatal) call.last_error = cudaSuccess;
+  return code;
+}
+
 inline bool is_default(cudaStream_t stream) { return stream == nullptr || stream == cudaStreamLegacy; }
 
 // Other streams that the wrapper uses have joined the capture.
@@ -52,6 +64,7 @@ inline cudaError_t enqueue(const char* work, cudaStream_t stream) {
   const bool misplaced = (is_default(stream) && !is_default(call.stream)) ||
                          (stream == cudaStreamPerThread && call.stream != stream && !is_default(call.stream));
   if (!misplaced) return cudaSuccess;
+  call.fatal = true;
   return fail(cudaErrorInvalidResourceHandle,
               "%s was put on the default stream while p.stream is another one, so on a GPU it would race; "
               "put it on p.stream",

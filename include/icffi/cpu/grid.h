@@ -190,6 +190,7 @@ class Worker {
   if ((launch->status = launch->check(kernel, bound)) != cudaSuccess || is_capturing()) return;
   Grid grid{*launch, kernel, run_threads, body};
   launch->status = Worker(grid, 0).work();
+  call.fatal |= launch->status != cudaSuccess;
   fflush(stdout);  // the kernel's printf
 }
 

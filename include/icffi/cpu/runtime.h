@@ -121,7 +121,7 @@ cudaError_t create(Handle* handle) {
 
 extern "C" {
 
-inline cudaError_t cudaGetLastError() { return std::exchange(icffi::cpu::call.last_error, cudaSuccess); }
+inline cudaError_t cudaGetLastError() { return icffi::cpu::take_last_error(); }
 inline cudaError_t cudaPeekAtLastError() { return icffi::cpu::call.last_error; }
 inline const char* cudaGetErrorName(cudaError_t code) { return icffi::cpu::error_text(code).name; }
 inline const char* cudaGetErrorString(cudaError_t code) { return icffi::cpu::error_text(code).meaning; }
@@ -211,7 +211,7 @@ inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (icffi::cpu::is_capturing())
     return icffi::cpu::fail(cudaErrorStreamCaptureUnsupported, "a wrapper cannot wait while it is recorded");
   icffi::cpu::call.drained |= stream == icffi::cpu::call.stream;
-  return cudaPeekAtLastError();
+  return icffi::cpu::call.fatal ? cudaPeekAtLastError() : cudaSuccess;
 }
 inline cudaError_t cudaDeviceSynchronize() { return cudaStreamSynchronize(icffi::cpu::call.stream); }
 inline cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }

@@ -21,13 +21,6 @@ namespace icffi::cpu {
   return running;
 }
 
-// In host code these faults end the process, as they do on the other targets.
-[[noreturn]] inline void fault(cudaError_t code, Site site, const char* what, const char* detail = "") {
-  if (block) block->fault(code, site, what, detail);
-  fprintf(stderr, "%s:%d: %s%s\n", site.file, site.line, what, detail);
-  abort();
-}
-
 inline unsigned lane_id() { return position().rank() % 32; }
 
 [[gnu::noinline]] inline uint64_t warp_operation(const char* name, Combine combine, unsigned mask,
@@ -191,28 +184,31 @@ inline long long clock64() {
 }
 
 [[noreturn]] inline void __trap(ICFFI_SITE) {
-  icffi::cpu::fault(cudaErrorLaunchFailure, site, "the kernel trapped");
+  icffi::cpu::block->fault(cudaErrorLaunchFailure, site, "the kernel trapped");
 }
 
 // What assert() calls; cpu.h renames it.
 extern "C" inline void icffi_assert_fail(const char* condition, const char* file, unsigned line,
                                          const char*) noexcept {
-  icffi::cpu::fault(cudaErrorAssert, {file, int(line)}, "assertion failed: ", condition);
+  if (icffi::cpu::block)
+    icffi::cpu::block->fault(cudaErrorAssert, {file, int(line)}, "assertion failed: ", condition);
+  fprintf(stderr, "%s:%u: assertion failed: %s\n", file, line, condition);
+  abort();  // in host code, as on the other targets
 }
 
-// What -fsanitize=integer-divide-by-zero calls. A GPU gives an arbitrary value; x86 would end the process.
-extern "C" [[gnu::used]] inline void __ubsan_handle_divrem_overflow_abort(void* location, void*, void*) {
-  icffi::cpu::fault(cudaErrorLaunchFailure, *static_cast<icffi::cpu::Site*>(location),
-                    "integer division by zero");
-}
-
-#ifdef __SANITIZE_ADDRESS__
-// What -fsanitize=alignment calls. A GPU faults where a processor may not.
-extern "C" [[gnu::used]] inline void __ubsan_handle_type_mismatch_v1_abort(void* location, void*) {
-  icffi::cpu::fault(cudaErrorMisalignedAddress, *static_cast<icffi::cpu::Site*>(location),
-                    "misaligned access");
-}
-#endif
+// What GCC's -fsanitize checks call. C++ leaves these cases undefined, and a processor treats them
+// otherwise than a GPU does. Host code goes on as if unchecked.
+#define ICFFI_CHECK(name, code, text, ...)                                                              \
+  extern "C" [[gnu::used]] inline void __ubsan_handle_##name(void* site, __VA_ARGS__) {                 \
+    if (icffi::cpu::block) icffi::cpu::block->fault(code, *static_cast<icffi::cpu::Site*>(site), text); \
+  }
+ICFFI_CHECK(divrem_overflow, cudaErrorLaunchFailure, "integer division by zero", void*, void*)
+ICFFI_CHECK(shift_out_of_bounds, cudaErrorLaunchFailure,
+            "a shift by a negative count or by the type's whole width", void*, void*)
+ICFFI_CHECK(float_cast_overflow, cudaErrorLaunchFailure,
+            "a cast to an integer that cannot hold the value (__float2int_rz saturates)", void*)
+ICFFI_CHECK(type_mismatch_v1, cudaErrorMisalignedAddress, "misaligned access", void*)
+#undef ICFFI_CHECK
 
 #undef ICFFI_SITE
 #pragma GCC visibility pop

@@ -3,7 +3,17 @@
 
 using icffi::LaunchParams, icffi::Out;
 
-enum Mistake { none, failed_assert, trap, split_barrier, absent_lane, lane_outside_mask, zero_divisor };
+enum Mistake {
+  none,
+  failed_assert,
+  trap,
+  split_barrier,
+  absent_lane,
+  lane_outside_mask,
+  zero_divisor,
+  wide_shift,
+  wild_cast
+};
 
 __global__ void mistaken_kernel(int* out, int mistake) {
   __syncthreads();
@@ -14,12 +24,15 @@ __global__ void mistaken_kernel(int* out, int mistake) {
   if (culprit && mistake == absent_lane) __syncwarp();                  // line: absent_lane
   if (culprit && mistake == lane_outside_mask) __syncwarp(1);           // line: lane_outside_mask
   atomicAdd(out, 1 + out[1] / (culprit ? mistake - zero_divisor : 1));  // line: zero_divisor
+  if (culprit && mistake == wide_shift) out[1] = 1u << (32 + out[1]);   // line: wide_shift
+  if (culprit && mistake == wild_cast) out[1] = int(1e20f + out[1]);    // line: wild_cast
   __syncthreads();
 }
 
 ICFFI_KERNEL(mistaken)(LaunchParams p, Out<int> out, int mistake) {
   mistaken_kernel<<<64, 64, 0, p.stream>>>(out.ptr, mistake);
-  return cudaSuccess;  // ignoring the status must not hide the failure
+  (void)cudaGetLastError();  // this must not hide the failure
+  return cudaSuccess;
 }
 
 __global__ void nothing() {}

@@ -158,14 +158,20 @@ __device__ void finish_in_warp(volatile int* sums, int t) {
   for (int step = 32; step > 0; step /= 2) sums[t] += sums[t + step];
 }
 
+__device__ volatile int turn;
+
 __global__ void volatile_kernel(const int* x, int* out) {
   __shared__ int sums[64];
   volatile __shared__ int ready;
-  sums[threadIdx.x] = x[threadIdx.x];
-  if (threadIdx.x == 0) ready = 0;
+  if (threadIdx.x < 64) sums[threadIdx.x] = x[threadIdx.x];
+  if (threadIdx.x == 0) ready = 0, turn = 0;
   __syncthreads();
   if (threadIdx.x < 32) finish_in_warp(sums, threadIdx.x);
-  if (threadIdx.x == 63) ready = 1;
+  if (threadIdx.x == 95) turn = 1;
+  if (threadIdx.x == 63) {
+    while (turn != 1) continue;
+    ready = 1;
+  }
   if (threadIdx.x == 0) {
     while (!ready) continue;
     while (*(volatile int*)&sums[0] < 0) continue;
@@ -174,7 +180,7 @@ __global__ void volatile_kernel(const int* x, int* out) {
 }
 
 ICFFI_KERNEL(volatile_memory)(LaunchParams p, In<int> x, Out<int> out) {
-  return icffi::launch(icffi::blocks(p, 1, 64), volatile_kernel, x.ptr, out.ptr);
+  return icffi::launch(icffi::blocks(p, 1, 96), volatile_kernel, x.ptr, out.ptr);
 }
 
 __global__ void atomics_kernel(const int* x, int* out, float* total) {

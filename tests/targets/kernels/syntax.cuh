@@ -13,7 +13,7 @@ __global__ void add(T* out) {
 inline void add_seven(int* out, cudaStream_t stream) { add<int, 7><<<1, 32, 0, stream>>>(out); }
 
 // Nothing calls this, so it must not stop a build for the cpu target.
-__device__ inline unsigned lane_by_ptx() {
+__device__ unsigned lane_by_ptx() {
   unsigned lane;
   asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
   return lane;
