@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from targets.cases import KERNELS
 
 import icffi
 from icffi.toolchain.builder import cached_build
 from icffi.toolchain.compiler import Settings
 from icffi.toolchain.host import common_arguments
-from targets.cases import KERNELS
 
 UNSUPPORTED = {
     "inline PTX": '__global__ void k(int* x) {\n  asm volatile("mov.u32 %0, 1;" : "=r"(*x));\n}',
