@@ -6,6 +6,7 @@ The stub's own names start with an underscore, so that no kernel, type or field 
 from __future__ import annotations
 
 import keyword
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from icffi.abi.description import Description, Signature, Type, free_name, python_name
@@ -16,6 +17,7 @@ _PRELUDE = f"""{FIRST_LINE} It describes a module that sets `lib = icffi.load(..
 # mypy: disable-error-code="assignment, misc, overload-cannot-match, overload-overlap, override"
 import array as _array
 import ctypes as _ctypes
+import dataclasses as _dataclasses
 import enum as _enum
 import mmap as _mmap
 import pathlib as _pathlib
@@ -56,7 +58,7 @@ _Extent: _typing.TypeAlias = _Int | _typing.Sequence[_Int] | None
 """
 _LAUNCH = "*, grid: _Extent = None, block: _Extent = None, shared_mem: _Int = 0, stream: object = None"
 _LIBRARY_ATTRIBUTES = {
-    "names": "_typing.Sequence[_str]",
+    "names": "_list[_str]",
     "path": "_pathlib.Path",
     "target": "_str",
     "description": "_Description",
@@ -82,8 +84,9 @@ def _scalar(type_: Type, returned: bool) -> str:
     element = ELEMENTS[type_.name]
     kinds = (kind for start, kind in _NUMBERS.items() if element.numpy_name.startswith(start))
     lane = next(kinds, ("_Float", "float"))[returned]
-    is_vector = element.lanes > 1 or element.name.endswith("x1")
-    return _tuple([lane] * element.lanes) if is_vector else lane
+    if element.is_packed:
+        lane = "_Any"  # a byte, or its two numbers
+    return _tuple([lane] * element.lanes) if element.is_vector else lane
 
 
 def _numpy_array(element: Type | None) -> str:
@@ -116,11 +119,16 @@ def _parameter_list(parameters: Sequence[tuple[str, str]], with_launch_params: b
 
 class _Stub:
     def __init__(self, signatures: Iterable[Signature]) -> None:
-        self.types: dict[Type, str] = {}
-        for type_ in (part for each in signatures for _, whole in each.parameters for part in whole.walk()):
-            if type_.kind in ("struct", "enum") and type_ not in self.types:
-                name = python_name(type_.name) if type_.name.isidentifier() else f"_Type{len(self.types)}"
-                self.types[type_] = free_name(name, self.types.values())
+        parts = (part for each in signatures for _, whole in each.parameters for part in whole.walk())
+        named = dict.fromkeys(part for part in parts if part.kind in ("struct", "enum"))
+        counts = Counter(type_.name for type_ in named)
+        # lib.types does not offer a name that two types share.
+        self.types = {
+            type_: python_name(type_.name)
+            if counts[type_.name] == 1 and type_.name.isidentifier()
+            else f"_{index}"
+            for index, type_ in enumerate(named)
+        }
 
     def taken(self, type_: Type) -> str:
         if type_.kind == "scalar":
@@ -151,12 +159,17 @@ class _Stub:
         if type_.kind == "enum":
             yield f"class {self.types[type_]}(_enum.IntEnum):"
             members = [
-                f"    {python_name(name)} = {value}" for name, value in type_.values if name.isidentifier()
+                f"    {python_name(name, ('mro',))} = {value}"
+                for name, value in type_.values
+                if name.isidentifier()
             ]
             yield from members or ["    ..."]
             return
         fields = [(python_name(field.name), field) for field in type_.fields if field.name.isidentifier()]
-        yield f"class {self.types[type_]}(_ctypes.Structure):"
+        yield "@_dataclasses.dataclass(init=False)"
+        yield f"class {self.types[type_]}:"
+        if all(name != "dtype" for name, _ in fields):
+            yield "    dtype: _typing.ClassVar[_np.dtype[_np.void]]"
         yield from (f"    {name}: {self.returned(field.type)}" for name, field in fields)
         parameters, optional = [], False
         for name, field in fields:
@@ -203,8 +216,11 @@ def render(description: Description) -> str:
     spellings = {f"icffi_{name}": own for name, own in classes.items()} | classes
     attributes = spellings | _LIBRARY_ATTRIBUTES
     lines += ["class Library:", "    types = _Types"]
-    lines += (f"    {name}: {own}" for name, own in attributes.items() if _is_name(name) and name != "types")
+    # These come before the kernels, one of which may be named int or object.
     lines.append("    def __contains__(self, name: object) -> bool: ...")
+    lines.append("    def __iter__(self) -> _typing.Iterator[_str]: ...")
+    lines.append("    def __len__(self) -> int: ...")
+    lines += (f"    {name}: {own}" for name, own in attributes.items() if _is_name(name) and name != "types")
     lookups = [f"(self, name: _Literal[{name!r}]) -> {own}" for name, own in spellings.items()]
     lines += _methods("__getitem__", [*lookups, "(self, name: _str) -> _Any"])
     return "\n".join([*lines, "", "lib: Library", ""])

@@ -5,6 +5,7 @@ import json
 import pytest
 from abi.support import FORMAT_1, everything
 
+import icffi
 from icffi.abi import lock
 from icffi.abi.compare import compare
 from icffi.abi.record import Entry, record_of
@@ -17,6 +18,16 @@ TEXT = FORMAT_1.read_text("utf-8")
 
 def test_our_own_kernels_keep_their_abi():
     assert_abi(KERNELS, KERNELS / "abi.json", target="cuda")
+
+
+def test_load_and_assert_abi_gate_a_loaded_library(tmp_path):
+    lib = icffi.load(everything("cpu"), expect=FORMAT_1)
+    assert_abi(lib, FORMAT_1)
+    changed = tmp_path / "abi.json"
+    changed.write_text(TEXT.replace('"exact": 7', '"exact": 8'), encoding="utf-8")
+    for gate in (lambda: assert_abi(lib, changed), lambda: icffi.load(lib.path, expect=changed)):
+        with pytest.raises(AbiError, match="enum Mode, value exact: changed from 8 to 7"):
+            gate()
 
 
 def test_a_lock_of_format_1_still_opens():

@@ -56,6 +56,7 @@ lib.café(settings), lib.café(Size(1)), lib.café(Mirror())
 lib.icffi_lambda(1, block_=2, self=3, p=4, restrict=5, in_=6)
 lib.icffi_names({}, 1, 2)
 lib.hopper(f32)
+np.zeros(len(lib), lib.types.Mixed.dtype)
 assert "saxpy" in lib and "saxpy" in lib.names
 assert_abi(lib, "abi.json")
 """
@@ -81,6 +82,7 @@ lib.results(1, 1, code=1)
 lib.types.Mode.slow
 lib.types.Größe(1, 2, 3, lost=4)
 lib.café(1)
+lib.types.Point
 """
 # Reading the frameworks that icffi can work with would take mypy a minute.
 CONFIG = """[mypy]
