@@ -1,10 +1,13 @@
 """What would hang, race or fault on a GPU is an error on the cpu target, and the process lives."""
 
+import ctypes
+
 import numpy as np
 import pytest
-from targets.cases import place_of
+from targets.cases import KERNELS, place_of
 
 import icffi
+from icffi.toolchain.builder import cached_build
 
 OTHER_STREAM = 0x1000
 MISTAKES = {
@@ -82,11 +85,19 @@ def test_printf_appears_when_the_call_returns(faults, capfd):
     assert capfd.readouterr().out == "thread 0 of 2\nthread 1 of 2\n"
 
 
-def test_recorded_work_is_checked_but_not_run(faults):
-    out, recording = np.zeros(2, np.int32), 2**64 - 1
-    faults.mistaken(out, 0, stream=recording)
+def test_recorded_work_is_checked_but_not_run():
+    library = ctypes.CDLL(str(cached_build(KERNELS / "faults.cu", target="cpu")))
+    library.icffilib_find.restype = ctypes.c_void_p
+    out = np.zeros(2, np.int32)
+
+    def record(name, *values):
+        """Through the C interface, since a call's stream= does not take this handle."""
+        values = (icffi.LaunchParams(stream=2**64 - 1), *values)
+        addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        return library.icffilib_call(ctypes.c_void_p(library.icffilib_find(name)), 0, addresses)
+
+    buffer = icffi.BufferDesc(out.ctypes.data, out.size)
+    assert record(b"mistaken", buffer, ctypes.c_int(0)) == 0
     assert out[0] == 0
-    with pytest.raises(icffi.CudaError, match="2048"):
-        faults.chevrons(0, 1, 2048, 0, stream=recording)
-    with pytest.raises(icffi.CudaError, match="cannot wait while it is recorded"):
-        faults.copy_after_waiting(out, 16, stream=recording)
+    assert record(b"chevrons", *map(ctypes.c_int, (0, 1, 2048, 0))) == 9  # cudaErrorInvalidConfiguration
+    assert record(b"copy_after_waiting", buffer, ctypes.c_int(16)) == 900  # cudaErrorStreamCaptureUnsupported
