@@ -124,11 +124,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--numba-python", default=sys.executable, help="a Python that has Numba")
     options = parser.parse_args()
+    os.environ["ICFFI_TARGET"] = "cpu"  # for DevicePointer too
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "benchmark.cu")
         source.write_text(SOURCE)
         start = time.perf_counter()
-        lib = icffi.load(source, target="cpu")
+        lib = icffi.load(source)
         print(f"{len(os.sched_getaffinity(0))} cores; build and load: {time.perf_counter() - start:.2f} s")
 
     print(f"shared-memory reduction of 2^20: {1e3 * reduction(lib, 2**20):.1f} ms")
