@@ -32,3 +32,18 @@ class CudaError(Error):
         super().__init__(message)
         self.code = code
         self.name = name
+
+
+class WaitTimeoutError(Error, TimeoutError):
+    """A wait ran out of time. The work goes on, and may be waited for again."""
+
+
+class StateError(Error, RuntimeError):
+    """An object cannot do this now, as when a pipeline is run while it records."""
+
+
+class UnknownKernelError(Error, AttributeError, KeyError):
+    """A library has no kernel of that name."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would print its repr.

@@ -7,7 +7,7 @@ from icffi.abi.description import Description
 from icffi.abi.lock import assert_compatible
 from icffi.abi.shared_object import open_library
 from icffi.toolchain.builder import cached_build
-from icffi.toolchain.options import BuildOptions, Source, StrPath
+from icffi.toolchain.options import BuildOptions, Source, StrPath, is_built
 
 
 class Loaded(Protocol):
@@ -19,9 +19,8 @@ def describe(lib: Loaded | Source, **options: Unpack[BuildOptions]) -> Descripti
     """What a loaded library, a .so or sources say of themselves. Sources are built with the options."""
     if hasattr(lib, "description"):
         return lib.description
-    if isinstance(lib, str | os.PathLike) and not os.path.isdir(lib) and not os.fspath(lib).endswith(".cu"):
+    if isinstance(lib, str | os.PathLike) and is_built(lib):
         return open_library(lib).description
-    options["target"] = options.get("target") or os.environ.get("ICFFI_TARGET") or None
     return open_library(cached_build(lib, **options)).description
 
 

@@ -37,7 +37,7 @@ __global__ void map_kernel(Op op, uint64_t packs, uint64_t n, T* out, const In*.
 template <class Op, class T, class... In>
 cudaError_t map(const icffi::LaunchParams& p, Op op, icffi::Out<T> out, const In*... in) {
   uint64_t packs = (is_packable(out.ptr) && ... && is_packable(in)) ? out.len / Pack<T>::size : 0;
-  icffi::Config config = icffi::cover_strided(p, packs ? packs : out.len);
+  icffi::LaunchConfig config = icffi::cover_strided(p, packs ? packs : out.len);
   return icffi::launch(config.dependent(icffi::Overlap::in_graphs), map_kernel<Op, T, In...>, op, packs,
                        out.len, out.ptr, in...);
 }

@@ -33,6 +33,12 @@ class Element(NamedTuple):
     numpy_name: str
     code: int
     lanes: int
+    is_vector: bool  # float1 is, with one lane
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether each byte holds two numbers."""
+        return self.code >> 16 > 1
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -59,14 +65,14 @@ def _read_table() -> dict[str, Element]:
         common = cxx, header.strip('"'), int(size), int(align)
         if line.startswith("ICFFI_VECTOR"):
             lane, lanes = table[rest[0]], int(rest[1])
-            table[cxx] = Element(*common, f"{lane.name}x{lanes}", lane.numpy_name, lane.code, lanes)
+            table[cxx] = Element(*common, f"{lane.name}x{lanes}", lane.numpy_name, lane.code, lanes, True)
         else:
-            table[cxx] = Element(*common, rest[0], rest[1], dlpack_code(*map(int, rest[2:])), 1)
+            table[cxx] = Element(*common, rest[0], rest[1], dlpack_code(*map(int, rest[2:])), 1, False)
     return table
 
 
 ELEMENTS = _read_table()
-_CODES = {element.name: element.code for element in ELEMENTS.values() if element.lanes == 1}
+_CODES = {element.name: element.code for element in ELEMENTS.values() if not element.is_vector}
 _LANES = {element.code: element for element in reversed(ELEMENTS.values())}
 # cuComplex.h defines its two types as these vectors.
 _COMPLEX_TWINS = {"float2": "complex64", "double2": "complex128"}

@@ -24,7 +24,8 @@ class SharedObject:
         self.path = path
         self.version = status.st_size, status.st_mtime_ns
         binary.check(path)
-        # dlopen knows a library by its path as spelled, so a file that has replaced another needs a new spelling.
+        # dlopen knows a library by its path as spelled, so a file that has replaced another needs a new
+        # spelling.
         earlier = sum(each.path == path for each in _opened.values())
         try:
             self._dll = ctypes.CDLL(f"{path.parent}/{'./' * earlier}{path.name}")

@@ -17,8 +17,7 @@ from icffi.errors import AbiError, Error, LoadError
 from icffi.testing import describe
 from icffi.toolchain import builder
 from icffi.toolchain.cache import write_atomically
-from icffi.toolchain.compiler import find_library
-from icffi.toolchain.options import BuildOptions, resolve
+from icffi.toolchain.options import BuildOptions
 
 BREAKING, UNUSABLE = 1, 2
 
@@ -34,10 +33,6 @@ def build(
     **options: Unpack[BuildOptions],
 ) -> None:
     """Compile kernels into a shared library."""
-    settings = resolve(sources, options).settings
-    linked = (find_library(name, settings.link_dirs) for name in settings.link)
-    if any(path and path.resolve() == output.resolve() for path in linked):
-        raise Error(f"will not write over {output}, which this build links")
     typer.echo(f"built {builder.build(sources, output, **options)}")
 
 

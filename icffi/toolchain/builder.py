@@ -52,6 +52,10 @@ def build(source: Source, output: StrPath, **options: Unpack[BuildOptions]) -> P
     try:
         if path.suffix in (".cu", ".cuh", ".h", ".toml") or (path.exists() and not _is_replaceable(path)):
             raise BuildError(f"will not write a library over {path}; name a file such as kernels.so")
+        settings = resolve(source, options).settings
+        linked = (find_library(name, settings.link_dirs) for name in settings.link)
+        if any(each and each.resolve() == path.resolve() for each in linked):
+            raise BuildError(f"will not write over {path}, which this build links")
         library = cached_build(source, **options)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, library.read_bytes(), 0o777)

@@ -187,6 +187,7 @@ def _folder_sources(folder: Path, patterns: Sequence[str] | None) -> list[str]:
 
 def resolve(source: Source, options: Mapping[str, object]) -> Request:
     """Find the sources and merge the keywords over the folder's icffi.toml."""
+    options = {**options, "target": options.get("target") or os.environ.get("ICFFI_TARGET") or None}
     given = _anchored(_checked(options, list(BuildOptions.__annotations__)), Path.cwd())
     paths = [str(Path(name).absolute()) for name in _texts("sources", source)]
     config: dict[str, Any] = {}
@@ -212,3 +213,11 @@ def resolve(source: Source, options: Mapping[str, object]) -> Request:
     target = merged.pop("target", "cuda")
     once_each = {os.path.realpath(path): path for path in sorted(paths)}
     return Request(tuple(once_each.values()), target, Settings(**merged))
+
+
+def is_built(source: Source) -> bool:
+    """Whether this names a library to open, and not sources to build."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = Path(source)
+    return path.suffix != ".cu" and not path.is_dir()

@@ -28,7 +28,7 @@ struct Extent {
 enum class Overlap { never, in_graphs, always };
 
 // What icffi::launch takes. The options chain: cover(p, n).shared(bytes).cluster(2).
-struct Config {
+struct LaunchConfig {
   Extent grid, block;
   uint64_t shared_bytes;
   cudaStream_t stream;
@@ -39,27 +39,27 @@ struct Config {
   Extent cluster_size{0, 0, 0};
 
   // Exactly what the caller passed.
-  Config(const LaunchParams& p)
+  LaunchConfig(const LaunchParams& p)
       : grid(p.grid_x, p.grid_y, p.grid_z),
         block(p.block_x, p.block_y, p.block_z),
         shared_bytes(p.shared_mem_bytes),
         stream(p.stream) {}
 
   // At least this much dynamic shared memory; the caller may ask for more.
-  Config& shared(uint64_t bytes) {
+  LaunchConfig& shared(uint64_t bytes) {
     if (bytes > shared_bytes) shared_bytes = bytes;
     return *this;
   }
-  Config& cluster(Extent size) {
+  LaunchConfig& cluster(Extent size) {
     cluster_size = size;
     return *this;
   }
-  Config& cooperative() {
+  LaunchConfig& cooperative() {
     is_cooperative = true;
     return *this;
   }
   // Only for a kernel that calls wait_for_previous() before it touches memory.
-  Config& dependent(Overlap when = Overlap::always) {
+  LaunchConfig& dependent(Overlap when = Overlap::always) {
     overlap = when;
     return *this;
   }
@@ -70,8 +70,8 @@ namespace detail ICFFI_LOCAL {
 constexpr int64_t divide_up(int64_t items, int64_t per_block) { return (items - 1) / per_block + 1; }
 
 // The caller's geometry with a block filled in, or a refusal if it cannot serve these items.
-inline Config with_block(const LaunchParams& p, Extent items, Extent usual_block) {
-  Config config(p);
+inline LaunchConfig with_block(const LaunchParams& p, Extent items, Extent usual_block) {
+  LaunchConfig config(p);
   if (config.block.is_unset()) config.block = usual_block;
   config.has_work = !items.has_zero();
   if ((items.x | items.y | items.z) < 0) {
@@ -82,8 +82,8 @@ inline Config with_block(const LaunchParams& p, Extent items, Extent usual_block
   return config;
 }
 
-inline Config cover(const LaunchParams& p, Extent items, Extent usual_block, int axes) {
-  Config config = with_block(p, items, usual_block);
+inline LaunchConfig cover(const LaunchParams& p, Extent items, Extent usual_block, int axes) {
+  LaunchConfig config = with_block(p, items, usual_block);
   if (config.refusal || !config.has_work) return config;
   const Extent& block = config.block;
   Extent needed(divide_up(items.x, block.x), divide_up(items.y, block.y), divide_up(items.z, block.z));
@@ -102,19 +102,21 @@ inline Config cover(const LaunchParams& p, Extent items, Extent usual_block, int
 }  // namespace detail ICFFI_LOCAL
 
 // At least one thread per item. The kernel must ignore the threads past the end.
-ICFFI_LOCAL inline Config cover(const LaunchParams& p, int64_t n) { return detail::cover(p, n, 256, 1); }
+ICFFI_LOCAL inline LaunchConfig cover(const LaunchParams& p, int64_t n) {
+  return detail::cover(p, n, 256, 1);
+}
 
-ICFFI_LOCAL inline Config cover(const LaunchParams& p, int64_t nx, int64_t ny) {
+ICFFI_LOCAL inline LaunchConfig cover(const LaunchParams& p, int64_t nx, int64_t ny) {
   return detail::cover(p, {nx, ny}, {32, 8}, 2);
 }
 
-ICFFI_LOCAL inline Config cover(const LaunchParams& p, int64_t nx, int64_t ny, int64_t nz) {
+ICFFI_LOCAL inline LaunchConfig cover(const LaunchParams& p, int64_t nx, int64_t ny, int64_t nz) {
   return detail::cover(p, {nx, ny, nz}, {16, 4, 4}, 3);
 }
 
 // For a kernel that loops with grid_stride(n), so any grid is right.
-ICFFI_LOCAL inline Config cover_strided(const LaunchParams& p, int64_t n) {
-  Config config = detail::with_block(p, n, 256);
+ICFFI_LOCAL inline LaunchConfig cover_strided(const LaunchParams& p, int64_t n) {
+  LaunchConfig config = detail::with_block(p, n, 256);
   if (config.refusal || !config.has_work || !config.grid.is_unset()) return config;
   // A power of two seldom changes from call to call, and an unchanged grid launches faster.
   uint64_t needed = detail::divide_up(detail::divide_up(n, config.block.x), config.block.y * config.block.z);
@@ -123,8 +125,8 @@ ICFFI_LOCAL inline Config cover_strided(const LaunchParams& p, int64_t n) {
 }
 
 // Geometry that the kernel fixes. A grid with a zero launches nothing.
-ICFFI_LOCAL inline Config blocks(const LaunchParams& p, Extent grid, Extent block) {
-  Config config(p);
+ICFFI_LOCAL inline LaunchConfig blocks(const LaunchParams& p, Extent grid, Extent block) {
+  LaunchConfig config(p);
   if (!config.grid.is_unset() && config.grid != grid) {
     config.refusal =
         detail::refuse("this kernel fixes its grid at ", grid, " but got ", config.grid, ": leave grid out");

@@ -10,7 +10,7 @@
 namespace icffi {
 namespace detail ICFFI_LOCAL {
 
-inline cudaError_t check_geometry(const Config& config) {
+inline cudaError_t check_geometry(const LaunchConfig& config) {
   const Extent &grid = config.grid, &block = config.block;
   ICFFI_REQUIRE(!grid.is_unset() && !block.is_unset(),
                 "this kernel takes its geometry from the caller: pass grid= and block=");
@@ -38,7 +38,7 @@ cudaError_t check_argument(const Argument& argument, int position) {
 }
 
 template <class... Parameter>
-cudaError_t start(const Config& config, void (*kernel)(Parameter...),
+cudaError_t start(const LaunchConfig& config, void (*kernel)(Parameter...),
                   const std::type_identity_t<Parameter>&... arguments) {
   [[maybe_unused]] const void* addresses[] = {&arguments..., nullptr};
 #if !defined(ICFFI_TARGET_CUDA)
@@ -64,7 +64,8 @@ cudaError_t start(const Config& config, void (*kernel)(Parameter...),
 // Launches kernel(arguments...) on the caller's stream. config comes from cover, cover_strided or blocks, or
 // is the caller's LaunchParams.
 template <class... Parameter, class... Argument>
-static cudaError_t launch(const Config& config, void (*kernel)(Parameter...), const Argument&... arguments) {
+static cudaError_t launch(const LaunchConfig& config, void (*kernel)(Parameter...),
+                          const Argument&... arguments) {
   static_assert(sizeof...(Parameter) == sizeof...(Argument),
                 "icffi::launch needs one argument for each parameter of the __global__ function");
   if (config.refusal || !config.has_work) return config.refusal;
@@ -75,8 +76,8 @@ static cudaError_t launch(const Config& config, void (*kernel)(Parameter...), co
   return status ? status : detail::start(config, kernel, arguments...);
 }
 
-// The first call of a kernel launched with Config::dependent: waits until the work ahead has ended, and lets
-// the next kernel get ready. Loads through __restrict__ pointers may be moved above it, so use none.
+// The first call of a kernel launched with LaunchConfig::dependent: waits until the work ahead has ended, and
+// lets the next kernel get ready. Loads through __restrict__ pointers may be moved above it, so use none.
 __device__ inline void wait_for_previous() {
 #if defined(ICFFI_TARGET_CUDA) && defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

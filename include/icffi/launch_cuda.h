@@ -36,7 +36,8 @@ inline cudaError_t limits_of(const void* kernel, KernelLimits& limits) {
   return status;
 }
 
-ICFFI_COLD inline cudaError_t launch_plainly(const Config& config, const void* kernel, void** arguments) {
+ICFFI_COLD inline cudaError_t launch_plainly(const LaunchConfig& config, const void* kernel,
+                                             void** arguments) {
   cudaLaunchAttribute attributes[3];
   cudaLaunchConfig_t plain{
       config.grid.narrow(), config.block.narrow(), config.shared_bytes, config.stream, attributes, 0};
@@ -61,7 +62,7 @@ ICFFI_COLD inline cudaError_t launch_plainly(const Config& config, const void* k
   return cudaLaunchKernelExC(&plain, kernel, arguments);
 }
 
-__attribute__((noinline)) inline cudaError_t launch_on_gpu(const Config& config, const void* kernel,
+__attribute__((noinline)) inline cudaError_t launch_on_gpu(const LaunchConfig& config, const void* kernel,
                                                            void** arguments, const size_t* sizes) {
   if (config.shared_bytes) {
     KernelLimits limits;

@@ -1,0 +1,343 @@
+# cython: annotation_typing=False, infer_types=True
+"""The slots that take arrays: buffers, tensors and tensor maps."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import cython
+import numpy as np
+from cython.cimports.cpython.buffer import Py_buffer, PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cython.cimports.icffi.abi.c_types import (
+    HOST,
+    Address,
+    Addresses,
+    BufferDescPointer,
+    Bytes,
+    Extents,
+    ViewPointer,
+)
+from cython.cimports.icffi.launch.readers import Reading, known_reader, reader_for
+from cython.cimports.icffi.runtime.dlpack import host_array
+from cython.cimports.icffi.runtime.work import new_use
+from cython.cimports.libc.string import memcpy
+
+from icffi.abi import dtypes, mirror
+from icffi.abi.description import Type
+from icffi.abi.record_layout import assert_same_layout
+from icffi.abi.scalars import shown
+from icffi.errors import ArgumentTypeError, ArgumentValueError
+from icffi.launch.call import Call, Slot
+from icffi.runtime.array import DeviceArray, DevicePointer, Resident
+from icffi.runtime.work import Use
+
+_BufferDesc = mirror.BufferDesc
+_NO_CODE = 0xFFFFFFFF
+
+
+class ArraySlot(Slot):
+    if TYPE_CHECKING:
+        codes: Any  # the two dtypes that pass
+        lanes: Any  # how many items of each make one element
+
+    def __init__(self, type_: Type, label: str) -> None:
+        Slot.__init__(self, type_, label)
+        self.reads = type_.access != "overwrite"
+        self.writes = type_.access != "in"
+        element = type_.element
+        self.is_untyped = element is None
+        self.alignment = 1 if element is None else element.align
+        self.checked_dtypes: set[Any] = set()
+        # An array of enums is one of their integers, and an array of C arrays is one of their items.
+        group = 1
+        while element is not None and element.kind in ("enum", "array"):
+            group, element = group * (element.length or 1), element.inner
+        is_scalar = element is not None and element.kind == "scalar"
+        accepted = dtypes.ELEMENTS[element.name].accepted if element and is_scalar else [(_NO_CODE, 1)]
+        for index, (code, lanes) in enumerate([accepted[0], accepted[-1]]):
+            self.codes[index] = code
+            self.lanes[index] = lanes * group
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        if type(value) is not DeviceArray and type(value) is not DevicePointer:
+            return (
+                self.fill_raw(value, at) if type(value) is _BufferDesc else self.fill_foreign(value, at, call)
+            )
+        resident = cython.cast(Resident, value)
+        view = cython.address(resident.view)
+        self.write(view, at)
+        self.check(view, 1, False)
+        call.place(view)
+        if resident.memory is not None:
+            call.has_own_arrays = True
+            if not resident.memory.is_ready_on(call.handle, self.writes):
+                call.needs_uses = True
+                if resident.memory.is_freed:
+                    raise ArgumentValueError("is an array that has been freed")
+        if call.uses is not None:
+            use = self.add_use(value, view, at, call)
+            use.memory = resident.memory
+        return 0
+
+    def fill_foreign(self, value: Any, at: Bytes, call: Call) -> int:
+        reader = reader_for(value)
+        if call.uses is None and not reader.is_quick:
+            call.needs_uses = True
+            return 0
+        reading = cython.declare(Reading)
+        reading.stride_unit = 1
+        reading.has_stream = False
+        # The stream of a recording may be gone when the pipeline runs.
+        reading.stream = 0 if call.is_recorded else call.handle
+        keeper = reader.read(value, self.writes, cython.address(reading))
+        view = cython.address(reading.view)
+        self.check(view, reading.stride_unit, view.kind == HOST)
+
+        if view.kind == HOST:
+            call.needs_uses = True
+            if call.uses is None:
+                return 0
+            host = keeper if isinstance(keeper, np.ndarray) else host_array(view, (value, keeper))
+            view.strides = cython.NULL  # It is staged in C order.
+            if not view.count:
+                view.address = 0
+            self.write(view, at)
+            use = self.add_use(value, view, at, call)
+            use.framework = reader if reader.has_current_stream else None
+            return use.set_host(host) if view.count else 0
+
+        self.write(view, at)
+        call.place(view)
+        if reader.has_current_stream:
+            if call.asked_framework is not reader:
+                call.asked_stream = reader.current_stream(view.kind, view.device)
+                call.asked_framework = reader
+                call.meet_stream(call.asked_stream)
+            reading.has_stream, reading.stream = True, call.asked_stream
+        if call.uses is not None:
+            use = self.add_use(value, view, at, call)
+            use.framework = reader if reader.has_current_stream else None
+            use.has_stream, use.stream, use.lease = reading.has_stream, reading.stream, keeper
+        elif self.writes and reader.watches_writes:
+            if call.written is None:
+                call.written = [value]
+                call.written_framework = reader
+            else:
+                call.written.append(value)
+        return 0
+
+    def fill_raw(self, value: Any, at: Bytes) -> int:
+        raise ArgumentTypeError(
+            "needs a shape, which a BufferDesc lacks: pass an array or an icffi.DevicePointer"
+        )
+
+    def admits(self, code: int) -> bool:
+        return self.is_untyped or code == self.codes[0] or code == self.codes[1] or code == 0
+
+    def lanes_for(self, view: ViewPointer) -> int:
+        """Checks the dtype, and returns how many of the array's items make one element."""
+        if view.code == self.codes[0]:
+            return cython.cast(cython.longlong, self.lanes[0])
+        if view.code == self.codes[1]:
+            return cython.cast(cython.longlong, self.lanes[1])
+        dtype = cython.cast(object, view.dtype) if view.dtype else None
+        element = self.type.inner
+        if element.kind == "struct" and isinstance(dtype, np.dtype) and dtype.names:
+            if dtype not in self.checked_dtypes:
+                assert_same_layout(element, dtype)
+                self.checked_dtypes.add(dtype)
+            return 1
+        wanted = f"lib.types.{element}.dtype" if self.codes[0] == _NO_CODE else dtypes.name_of(self.codes[0])
+        given = dtypes.name_of(view.code) if dtype is None else dtype
+        raise ArgumentTypeError(
+            f"takes an array of {wanted}, got {given}: nothing is converted, so cast it first"
+        )
+
+    def check(self, view: ViewPointer, stride_unit: int, is_staged: bool) -> int:
+        if self.writes:
+            if view.read_only:
+                raise ArgumentValueError("is written, but the array is read-only: pass a writable one")
+            if view.strides and overlaps_itself(view, stride_unit):
+                raise ArgumentValueError(
+                    "is written, but its elements may share memory, as a broadcast's do "
+                    f"({shape_and_strides(view)})"
+                )
+        if view.address & (self.alignment - 1) and view.count and not is_staged:
+            raise ArgumentValueError(
+                f"is misaligned: it must start on a multiple of {self.alignment} bytes, but starts at "
+                f"{view.address:#x}; pass a copy"
+            )
+        return 0
+
+    def write(self, view: ViewPointer, at: Bytes) -> int:
+        raise NotImplementedError
+
+    def add_use(self, value: Any, view: ViewPointer, at: Bytes, call: Call) -> Use:
+        use = new_use(value, self.label, self.reads, self.writes, cython.cast(cython.size_t, at))
+        use.slot = self
+        use.alignment = self.alignment
+        low, high = 0, view.count
+        if view.strides:
+            high = 1
+            for axis in range(view.ndim):
+                reach = (view.shape[axis] - 1) * view.strides[axis]
+                low += min(reach, 0)
+                high += max(reach, 0)
+        use.origin = view.address
+        use.address = view.address + low * view.item_size
+        use.nbytes = (high - low) * view.item_size
+        call.uses.append(use)
+        return use
+
+
+class BufferSlot(ArraySlot):
+    def fill_raw(self, value: Any, at: Bytes) -> int:
+        buffer = cython.declare(Py_buffer)
+        PyObject_GetBuffer(value, cython.address(buffer), PyBUF_SIMPLE)
+        desc = cython.cast(BufferDescPointer, at)
+        desc[0] = cython.cast(BufferDescPointer, buffer.buf)[0]
+        PyBuffer_Release(cython.address(buffer))
+        if desc.len and (not desc.ptr or cython.cast(cython.size_t, desc.ptr) & (self.alignment - 1)):
+            raise ArgumentValueError(
+                f"takes a pointer that is not null and is {self.alignment}-byte aligned, got {value}"
+            )
+        return 0
+
+    def write(self, view: ViewPointer, at: Bytes) -> int:
+        lanes = 1 if self.is_untyped else self.lanes_for(view)
+        if view.strides:
+            raise ArgumentValueError(
+                f"takes a contiguous array, got {shape_and_strides(view)}: device data is never copied "
+                "silently, "
+                "so make it contiguous first"
+            )
+        desc = cython.cast(BufferDescPointer, at)
+        desc.ptr = cython.cast(Address, view.address)
+        desc.len = view.count * view.item_size if self.is_untyped else view.count
+        if lanes != 1:
+            if view.count % lanes:
+                raise ArgumentValueError(f"takes a multiple of {lanes} items, got {view.count}")
+            desc.len = view.count // lanes
+        return 0
+
+
+class TensorSlot(ArraySlot):
+    def __init__(self, type_: Type, label: str) -> None:
+        ArraySlot.__init__(self, type_, label)
+        self.rank = type_.length
+        self.has_strides = type_.layout != "contiguous"
+        self.admits_any_strides = type_.layout == "strided"
+
+    def write(self, view: ViewPointer, at: Bytes) -> int:
+        lanes = self.lanes_for(view)
+        if view.ndim != self.rank:
+            raise ArgumentValueError(f"takes {self.rank} axes, got {shape_and_strides(view)}")
+        cython.cast(Addresses, at)[0] = view.address
+        shape = cython.cast(Extents, at) + 1
+        strides = shape + self.rank
+        last = self.rank - 1
+        for axis in range(self.rank):
+            shape[axis] = view.shape[axis]
+        if lanes != 1:
+            if shape[last] % lanes:
+                raise ArgumentValueError(
+                    f"takes a multiple of {lanes} items in its last axis, got {shape[last]}"
+                )
+            shape[last] //= lanes
+        if not view.strides:
+            dense = 1
+            for axis in range(last if self.has_strides else -1, -1, -1):
+                strides[axis] = dense
+                dense *= shape[axis]
+            return 0
+
+        has_dense_rows = view.shape[last] == 1 or view.strides[last] == 1
+        if not self.has_strides or not (has_dense_rows or (self.admits_any_strides and lanes == 1)):
+            rule = "a dense last axis" if self.has_strides else "a contiguous array"
+            raise ArgumentValueError(f"takes {rule}, got {shape_and_strides(view)}: make it contiguous first")
+        for axis in range(last):
+            if view.strides[axis] % lanes and view.shape[axis] > 1:
+                raise ArgumentValueError(
+                    f"takes strides that are multiples of {lanes}, got {shape_and_strides(view)}"
+                )
+            strides[axis] = view.strides[axis] // lanes
+        strides[last] = 1 if has_dense_rows else view.strides[last]
+        return 0
+
+
+class TensorMapSlot(ArraySlot):
+    """The map's array is checked and ordered like any other: as an output, unless the map is read-only."""
+
+    def __init__(self, type_: Type, label: str, map_class: type) -> None:
+        ArraySlot.__init__(self, type_, label)
+        self.map_class: Any = map_class
+        self.for_reading = (
+            self if type_.access == "in" else TensorMapSlot(type_._replace(access="in"), label, map_class)
+        )
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        if not isinstance(value, self.map_class):
+            raise ArgumentTypeError(f"takes an icffi.TensorMap, got {shown(value)}")
+        inner = self.for_reading if value.read_only else self
+        address = cython.declare(cython.size_t, value.address)
+        count = 0 if call.uses is None else len(call.uses)
+        ArraySlot.fill(inner, value.array, cython.cast(Bytes, cython.address(address)), call)
+        if address != value.address:
+            raise ArgumentValueError("maps an array that has moved since: make a new TensorMap")
+        if call.uses is not None and len(call.uses) > count:
+            use = call.uses[count]
+            use.argument, use.slot, use.at = value, self, cython.cast(cython.size_t, at)
+        memcpy(at, cython.cast(Bytes, value.encoded), self.size)
+        return 0
+
+    def write(self, view: ViewPointer, at: Bytes) -> int:
+        cython.cast(Addresses, at)[0] = view.address
+        return 0
+
+
+def overlaps_itself(view: ViewPointer, unit: int) -> bool:
+    """False if each axis steps past all that the smaller-strided ones reach, as in any sliced array."""
+    for axis in range(view.ndim):
+        stride, reach = abs(view.strides[axis]), unit
+        for other in range(view.ndim):
+            smaller = abs(view.strides[other])
+            if smaller < stride or (smaller == stride and other < axis):
+                reach += (view.shape[other] - 1) * smaller
+        if view.shape[axis] > 1 and stride < reach:
+            return True
+    return False
+
+
+def shape_and_strides(view: ViewPointer) -> str:
+    text = f"shape {tuple([view.shape[axis] for axis in range(view.ndim)])}"
+    return (
+        f"{text} with strides {tuple([view.strides[axis] for axis in range(view.ndim)])}"
+        if view.strides
+        else text
+    )
+
+
+def quick_code(value: Any) -> int:
+    """An array's dtype code if that is cheap to read, else 0."""
+    if type(value) is DeviceArray or type(value) is DevicePointer:
+        return cython.cast(cython.uint, cython.cast(Resident, value).view.code)
+    reader = known_reader(value)
+    return 0 if reader is None else reader.code_of(value)
+
+
+def inspect_array(value: Any) -> tuple[int, tuple[int, ...], tuple[int, ...], int, int, int, int, bool]:
+    """Address, shape, strides in items, dtype code, item size, kind, device, and whether it is read-only."""
+    reading = cython.declare(Reading)
+    reading.stream = 0
+    keeper = None
+    if type(value) is DeviceArray or type(value) is DevicePointer:
+        reading.view = cython.cast(Resident, value).view
+    else:
+        keeper = reader_for(value).read(value, False, cython.address(reading))
+    view = cython.address(reading.view)
+    shape = tuple([view.shape[axis] for axis in range(view.ndim)])
+    dense = tuple([math.prod(shape[axis + 1 :]) for axis in range(view.ndim)])
+    strides = tuple([view.strides[axis] for axis in range(view.ndim)]) if view.strides else dense
+    del keeper
+    return view.address, shape, strides, view.code, view.item_size, view.kind, view.device, view.read_only

@@ -1,0 +1,186 @@
+# cython: annotation_typing=False, infer_types=True
+"""One call of a wrapper: the frame that holds its arguments, and where it will run."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import cython
+from cython.cimports.icffi.abi.c_types import Address, Addresses, Bytes, LaunchParamsPointer, ViewPointer
+from cython.cimports.libc.string import memcmp, memcpy
+
+from icffi.abi import mirror
+from icffi.abi.description import Type
+from icffi.abi.shared_object import SharedObject
+from icffi.errors import ArgumentValueError
+from icffi.runtime.backend import KINDS, TARGETS
+from icffi.runtime.stream import Stream
+from icffi.runtime.work import Framework, Use, Work
+
+if TYPE_CHECKING:
+    from cython.cimports.icffi.launch.call import FRAME_ALIGNMENT, LAYOUT_BYTES, MOST_ARGUMENTS, CallFunction
+
+assert ctypes.sizeof(mirror.TABLE) == LAYOUT_BYTES
+
+
+class Slot:
+    """Checks a Python value against one C++ type, and writes it into a frame. Made once for each kernel."""
+
+    def __init__(self, type_: Type, label: str) -> None:
+        self.type = type_
+        self.label = label
+        self.size = type_.size
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        """A refusal's text starts with its verb; whoever knows the parameter's name puts that in front."""
+        raise NotImplementedError
+
+    def admits(self, code: int) -> bool:
+        """False if an array of this dtype could never pass."""
+        return False
+
+
+class Wrapper:
+    """The C side of one kernel."""
+
+    if TYPE_CHECKING:
+        offsets: Any
+
+    def __init__(
+        self,
+        library: SharedObject,
+        name: str,
+        offsets: list[int],
+        explain: Callable[[int, int, bool], Exception],
+        watch: Callable[[Call, int], None] | None,
+    ) -> None:
+        self.function = cython.cast(CallFunction, cython.cast(cython.size_t, library.call_address))
+        self.entry = cython.cast(Address, cython.cast(cython.size_t, library.entry(name)))
+        self.mirror_layout = cython.cast(Address, cython.cast(cython.size_t, ctypes.addressof(mirror.TABLE)))
+        self.library_layout = cython.cast(
+            Address, cython.cast(cython.size_t, ctypes.addressof(library.layout))
+        )
+        self.library = library
+        self.kind = KINDS[library.description.target]
+        self.count = len(offsets)
+        for index, offset in enumerate(offsets):
+            self.offsets[index] = offset
+        self.explain = explain
+        self.watch = watch
+
+
+class Call(Work):
+    """Most calls need no more than their frame, which is then on the C stack, and `uses` is None. One with
+    host arrays or a second stream, or one that is kept, is read again with a list of its uses."""
+
+    if TYPE_CHECKING:
+        wrapper: Wrapper
+        frame: Bytes
+        device: int  # -1 until a stream or an array names one
+        handle: int  # of the stream that it will run on
+        stream: Stream | None  # if that is an icffi Stream
+        is_stream_chosen: bool
+        has_own_arrays: bool
+        needs_uses: bool
+        is_recorded: bool
+        blocks: list[tuple[int, int, bytearray]] | None  # the heap that it owns: start, size and owner
+        links: list[int] | None  # where a block holds a pointer into a block
+        written: list[Any] | None  # outputs that their framework must be told of
+        written_framework: Framework | None
+        asked_framework: Framework | None  # the last one asked for its current stream, and its answer
+        asked_stream: int
+
+    def allocate(self, nbytes: int) -> Bytes:
+        block = bytearray(nbytes + FRAME_ALIGNMENT)
+        start = cython.cast(cython.size_t, cython.cast(Bytes, block))
+        start += -start % FRAME_ALIGNMENT
+        if self.blocks is None:
+            self.blocks = []
+        self.blocks.append((start, nbytes, block))
+        return cython.cast(Bytes, start)
+
+    def link(self, at: Bytes, target: Bytes) -> int:
+        cython.cast(Addresses, at)[0] = cython.cast(cython.size_t, target)
+        if self.links is not None:
+            self.links.append(cython.cast(cython.size_t, at))
+        return 0
+
+    def place(self, view: ViewPointer) -> int:
+        if view.kind != self.wrapper.kind:
+            place = TARGETS.get(view.kind, f"DLPack device type {view.kind}")
+            raise ArgumentValueError(
+                f"takes an array on the {TARGETS[self.wrapper.kind]} target or a host array, got one on "
+                f"{place}"
+            )
+        if view.device != self.device:
+            if self.device >= 0:
+                raise ArgumentValueError(
+                    f"is on device {view.device}, but the stream or an earlier argument is on device "
+                    f"{self.device}: copy it there"
+                )
+            self.device = view.device
+        return 0
+
+    def meet_stream(self, stream: int) -> int:
+        """The first framework's current stream is the call's, unless the caller chose one."""
+        if stream != self.handle:
+            # Own arrays met so far were checked against the default stream.
+            self.needs_uses |= self.is_stream_chosen or self.has_own_arrays
+            if not self.is_stream_chosen:
+                self.handle = stream
+        self.is_stream_chosen = True
+        return 0
+
+    def enqueue(self, stream: int) -> None:
+        if self.wrapper.watch is None:
+            self.invoke(stream)
+        else:
+            self.wrapper.watch(self, stream)
+
+    def enqueue_unwatched(self, stream: int) -> None:
+        self.invoke(stream)
+
+    def invoke(self, stream: int) -> int:
+        wrapper = self.wrapper
+        if memcmp(wrapper.mirror_layout, wrapper.library_layout, LAYOUT_BYTES):
+            wrapper.library.assert_layout()
+        arguments = cython.declare(cython.p_void[MOST_ARGUMENTS])
+        for index in range(wrapper.count):
+            arguments[index] = self.frame + wrapper.offsets[index]
+        params = cython.cast(LaunchParamsPointer, self.frame)
+        params.stream = cython.cast(Address, stream)
+        with cython.nogil:
+            status = wrapper.function(wrapper.entry, self.device, arguments)
+        if status:
+            raise wrapper.explain(status, self.device, not params.grid_x or not params.block_x)
+        return 0
+
+    def duplicate(self, replacements: dict[int, Any]) -> Work:
+        assert self.blocks is not None
+        assert self.links is not None
+        copy = cython.cast(Call, Call.__new__(Call))
+        copy.wrapper, copy.device, copy.uses, copy.links = self.wrapper, self.device, [], []
+        copy.is_stream_chosen = copy.is_recorded = True
+        for start, size, _ in self.blocks:
+            memcpy(copy.allocate(size), cython.cast(Bytes, cython.cast(cython.size_t, start)), size)
+        copy.frame = self.moved(copy, cython.cast(cython.size_t, self.frame))
+        for link in self.links:
+            target = cython.cast(Addresses, cython.cast(cython.size_t, link))[0]
+            copy.link(self.moved(copy, link), self.moved(copy, target))
+        for each in self.uses:
+            use = cython.cast(Use, each)
+            argument = replacements.get(id(use.argument), use.argument)
+            try:
+                cython.cast(Slot, use.slot).fill(argument, self.moved(copy, use.at), copy)
+            except (TypeError, ValueError) as error:
+                error.args = (f"{use.label} {error}",)
+                raise
+        return copy
+
+    def moved(self, copy: Call, address: int) -> Bytes:
+        for (start, size, _), (new_start, _, _) in zip(self.blocks or (), copy.blocks or (), strict=False):
+            if start <= address <= start + size:
+                return cython.cast(Bytes, new_start + address - start)
+        raise AssertionError("a pointer leads out of the call's blocks")

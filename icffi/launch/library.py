@@ -1,0 +1,129 @@
+"""Library: the kernels of one shared object, by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from icffi.abi.shared_object import SharedObject
+from icffi.errors import LoadError, UnknownKernelError
+
+if TYPE_CHECKING:
+    from icffi.launch.dispatch import Kernel
+    from icffi.launch.python_types import Types
+
+
+class _AbsentKernel:
+    """Looks up like a kernel, so that a module can name one that this machine lacks."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        self.__doc__ = f"{name} is absent here: {reason}"
+
+    def __repr__(self) -> str:
+        return f"<icffi.Kernel: {self.__doc__}>"
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        raise LoadError(self.__doc__)
+
+    submit = bind = __call__
+
+
+class Library:
+    """`lib.name`, `lib.icffi_name` and `lib["name"]` are the same kernel. Make one with icffi.load."""
+
+    def __init__(self, shared_object: SharedObject) -> None:
+        self._shared_object = shared_object
+        self._kernels: dict[str, Any] = {}
+        self.description = shared_object.description
+        self.path = shared_object.path
+        self.target = self.description.target
+
+    @cached_property
+    def _absent(self) -> dict[str, str]:
+        """Why each absent kernel is: left out of the build, or limited to other GPUs than this machine's."""
+        absent = dict(self.description.absent)
+        if self.target == "cuda" and self.description.limits:
+            from icffi.toolchain import gpus, only
+
+            here = [f"sm_{number}" for number in gpus.architectures()]
+            for name, words in self.description.limits.items():
+                if here and only.narrow(words, "cuda", here) is None:
+                    reason = f"its source has ICFFI_ONLY({', '.join(words)}) and this machine has {', '.join(here)}"
+                    absent.setdefault(name, reason)
+        for name, members in self.description.overloads.items():
+            if all(member in absent for member in members):
+                absent[name] = absent[members[0]]
+        return absent
+
+    @cached_property
+    def _present(self) -> dict[str, None]:
+        names = sorted([*self.description.kernel_names, *self.description.overloads])
+        return dict.fromkeys(name for name in names if name not in self._absent)
+
+    @property
+    def names(self) -> list[str]:
+        """The kernels and overload sets that can be called here, sorted, without the prefix."""
+        return list(self._present)
+
+    @cached_property
+    def types(self) -> Types:
+        """A class for each struct and enum that the kernels take."""
+        from icffi.launch.python_types import Types
+
+        signatures = map(self.description.signature, self.description.kernel_names)
+        return Types(each.type for signature in signatures for each in signature.parameters)
+
+    def _plain(self, name: str) -> str:
+        return name if name in self._present or name in self._absent else name.removeprefix("icffi_")
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._plain(name) in self._present
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._present)
+
+    def __len__(self) -> int:
+        return len(self._present)
+
+    def __getitem__(self, name: str) -> Kernel:
+        plain = self._plain(str(name))
+        if plain not in self._kernels:
+            self._kernels.setdefault(plain, self._make(plain))
+        kernel: Kernel = self._kernels[plain]
+        return kernel
+
+    def _make(self, name: str) -> Any:
+        from icffi.launch.dispatch import Kernel, Plan
+        from icffi.launch.wording import suggestion
+
+        if name in self._absent:
+            return _AbsentKernel(name, self._absent[name])
+        if name not in self._present:
+            raise UnknownKernelError(f"{self!r} has no kernel {name!r}{suggestion(name, self._present)}")
+        members = [each for each in self.description.overloads.get(name, [name]) if each not in self._absent]
+        return Kernel(
+            self, name, [Plan(self._shared_object, self.description.signature(each)) for each in members]
+        )
+
+    def __getattr__(self, name: str) -> Kernel:
+        if name.startswith("__") or "description" not in vars(self):
+            raise AttributeError(name)
+        vars(self)[name] = kernel = self[name]  # The next lookup does not come here.
+        return kernel
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self._present, *(f"icffi_{name}" for name in self._present)})
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.names
+
+    def __repr__(self) -> str:
+        shown = ", ".join(self.names[:8]) + (f" and {len(self) - 8} more" if len(self) > 8 else "")
+        return f"<icffi.Library for {self.target}: {shown or 'no kernels'}>"
+
+    def __reduce__(self) -> Any:
+        """By content, so that a worker needs neither the sources nor a compiler."""
+        from icffi.launch.loading import content_of, load_bytes
+
+        return load_bytes, (content_of(self._shared_object),)

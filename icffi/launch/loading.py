@@ -1,0 +1,76 @@
+"""From sources, a built file or bytes to a Library."""
+
+from __future__ import annotations
+
+import os
+from typing import Unpack
+
+from icffi import paths
+from icffi.abi.shared_object import SharedObject, open_library
+from icffi.errors import ArgumentTypeError, LoadError
+from icffi.launch.library import Library
+from icffi.runtime.backend import running_target
+from icffi.toolchain import cache
+from icffi.toolchain.builder import cached_build
+from icffi.toolchain.options import BuildOptions, Source, StrPath, is_built
+
+_libraries: dict[SharedObject, Library] = {}
+
+
+def load(source: Source, *, expect: StrPath | None = None, **options: Unpack[BuildOptions]) -> Library:
+    """Opens a built library, or first builds what is stale in a folder, a .cu file or a list of them.
+
+    `expect` names a lock file that the library must be compatible with. The other keywords are icffi.build's.
+    """
+    if not is_built(source):
+        options["target"] = running_target(options.get("target"))
+        source = cached_build(source, **options)
+    elif ignored := [name for name, value in options.items() if value is not None and name != "target"]:
+        raise ArgumentTypeError(f"{source} is already built, so {ignored[0]}= cannot apply: load its sources")
+    assert isinstance(source, str | os.PathLike)
+    shared_object = open_library(source)
+    built_for = shared_object.description.target
+    if options.get("target") not in (None, built_for):
+        raise LoadError(f"{source} was built for the {built_for} target, not for {options['target']}")
+    if expect is not None:
+        from icffi.abi.lock import assert_compatible
+
+        assert_compatible(shared_object.description, expect)
+    if shared_object not in _libraries:
+        _libraries.setdefault(shared_object, Library(shared_object))
+    return _libraries[shared_object]
+
+
+def load_builtin() -> Library:
+    """A wheel has the reference kernels built for cuda; otherwise they are built like any folder."""
+    built = paths.KERNELS / "builtin.so"
+    return load(built if not paths.IN_CHECKOUT and running_target() == "cuda" else paths.KERNELS)
+
+
+def load_source(text: str, **options: Unpack[BuildOptions]) -> Library:
+    """Compiles a string as if it were a .cu file. New text gives a new library."""
+    if not isinstance(text, str):
+        raise ArgumentTypeError(f"load_source takes the text of a .cu file, got {type(text).__name__}")
+    return load(_cached_file("sources", text.encode(), ".cu"), **options)
+
+
+def load_bytes(content: bytes) -> Library:
+    return load(_cached_file("received", content, ".so"))
+
+
+def content_of(shared_object: SharedObject) -> bytes:
+    if not shared_object.path.exists() or open_library(shared_object.path) is not shared_object:
+        raise LoadError(
+            f"{shared_object.path} has been replaced or removed since it was loaded: load it again"
+        )
+    return shared_object.path.read_bytes()
+
+
+def _cached_file(folder: str, content: bytes, suffix: str) -> StrPath:
+    try:
+        path = cache.make_folder(folder) / f"{cache.digest(content)}{suffix}"
+        if not path.exists() or path.read_bytes() != content:
+            cache.write_atomically(path, content)
+    except OSError as error:
+        raise LoadError(f"cannot write to the cache: {error}. Set ICFFI_CACHE") from error
+    return path

@@ -1,0 +1,357 @@
+# cython: annotation_typing=False, infer_types=True
+"""One reader for each kind of foreign array. icffi imports no framework: it finds each by its arrays."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from typing import TYPE_CHECKING, Any
+
+import cython
+import numpy as np
+from cython.cimports.cpython.buffer import (
+    Py_buffer,
+    PyBUF_STRIDES,
+    PyBuffer_IsContiguous,
+    PyBuffer_Release,
+    PyObject_CheckBuffer,
+    PyObject_GetBuffer,
+)
+from cython.cimports.cpython.pycapsule import PyCapsule_GetPointer, PyCapsule_IsValid
+from cython.cimports.icffi.abi.c_types import (
+    CUDA,
+    HOST,
+    MOST_AXES,
+    ROCM,
+    Borrowed,
+    DLTensor,
+    ExchangePointer,
+    ViewPointer,
+)
+from cython.cimports.icffi.runtime.dlpack import import_array, measure, read_tensor
+
+from icffi.abi import dtypes
+from icffi.abi.scalars import shown
+from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
+from icffi.runtime.backend import runtime_of
+from icffi.runtime.dlpack import is_on_host
+from icffi.runtime.stream import handle_of
+from icffi.runtime.work import Framework, Use
+
+if TYPE_CHECKING:
+    from cython.cimports.icffi.launch.readers import Reading, ReadingPointer
+
+
+_readers: dict[type, Reader] = {}
+_dtypes: dict[Any, tuple[int, int]] = {}
+
+
+class Reader(Framework):
+    if TYPE_CHECKING:
+        is_quick: bool  # reading has no effects, and leaves nothing to keep alive or to stage
+        has_current_stream: bool
+        watches_writes: bool
+
+    def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
+        """Returns what keeps the view valid, if the array alone does not."""
+        raise NotImplementedError
+
+    def code_of(self, array: Any) -> int:
+        """The dtype's code where that is cheap to learn, else 0."""
+        return 0
+
+    def current_stream(self, kind: int, device: int) -> int:
+        return 0
+
+    def refresh(self, use: Use) -> int:
+        reading = cython.declare(Reading)
+        try:
+            self.read(use.array, use.writes, cython.address(reading))
+            if use.nbytes and reading.view.address != use.origin:
+                raise ArgumentValueError("has moved since it was recorded: rebind it to itself")
+        except Error as error:
+            error.args = (f"{use.label} {error}",)
+            raise
+        if use.has_stream:
+            use.stream = self.current_stream(reading.view.kind, reading.view.device)
+        return 0
+
+
+class NumPyReader(Reader):
+    def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
+        view = cython.address(reading.view)
+        set_dtype(view, array.dtype)
+        buffer = cython.declare(Py_buffer)
+        PyObject_GetBuffer(
+            array, cython.address(buffer), PyBUF_STRIDES
+        )  # Asking for no format admits ml_dtypes.
+        view.address = cython.cast(cython.size_t, buffer.buf)
+        view.kind = HOST
+        view.read_only = buffer.readonly
+        view.ndim = buffer.ndim
+        view.count = 1
+        for axis in range(min(buffer.ndim, MOST_AXES)):
+            reading.axes.shape[axis] = buffer.shape[axis]
+            reading.axes.strides[axis] = buffer.strides[axis]
+            view.count *= buffer.shape[axis]
+        view.shape = reading.axes.shape
+        view.strides = cython.NULL
+        if not PyBuffer_IsContiguous(cython.address(buffer), b"C"):
+            view.strides = reading.axes.strides
+        reading.stride_unit = buffer.itemsize
+        PyBuffer_Release(cython.address(buffer))
+        if view.ndim > MOST_AXES:
+            raise ArgumentValueError(f"has {view.ndim} axes, past the limit of {MOST_AXES}")
+        return array
+
+    def code_of(self, array: Any) -> int:
+        return dtype_code(array.dtype) if isinstance(array, np.ndarray) else 0
+
+
+class BufferReader(NumPyReader):
+    def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
+        return NumPyReader.read(self, np.asarray(memoryview(array)), writes, reading)
+
+
+class DLPackReader(Reader):
+    def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
+        if is_on_host(array):
+            imported = import_array(array, None)
+        else:
+            # For CUDA, 0 is forbidden and 1 is the default stream; for ROCm it is the other way round.
+            imported = import_array(array, reading.stream or int(array.__dlpack_device__()[0] != ROCM))
+            reading.has_stream = True
+            # DLPack cannot make the producer wait for the kernel, but the older protocol names its stream.
+            interface = getattr(array, "__cuda_array_interface__", None) if writes else None
+            if interface is not None and interface.get("stream"):
+                reading.stream = handle_of(interface["stream"])
+        reading.view = imported.view
+        return imported
+
+
+class ExchangeReader(Reader):
+    """DLPack's C exchange API."""
+
+    def __init__(self, array_type: type) -> None:
+        self.api = exchange_api(array_type)
+        self.is_quick = self.api != cython.NULL
+        self.has_current_stream = True
+
+    def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
+        tensor = cython.declare(DLTensor)
+        try:
+            self.api.borrow_tensor(array, cython.address(tensor))
+        except (BufferError, RuntimeError) as error:
+            raise ArgumentValueError(f"has no plain memory: {str(error).partition(chr(10))[0]}") from error
+        read_tensor(cython.address(tensor), False, cython.address(reading.view))
+        return None
+
+    def code_of(self, array: Any) -> int:
+        tensor = cython.declare(DLTensor)
+        tensor.dtype = 0
+        if self.api:
+            try:
+                self.api.borrow_tensor(array, cython.address(tensor))
+            except (BufferError, RuntimeError):
+                return 0
+        return cython.cast(cython.uint, tensor.dtype)
+
+    def current_stream(self, kind: int, device: int) -> int:
+        stream = 0
+        self.api.current_stream(kind, device, cython.address(stream))
+        return 0 if stream == 1 else stream
+
+
+class TorchReader(ExchangeReader):
+    def __init__(self, array_type: type) -> None:
+        ExchangeReader.__init__(self, array_type)
+        self.torch = sys.modules["torch"]
+        self.watches_writes = True
+        self.increment_version = self.torch._C._increment_version
+
+    def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
+        imported = None
+        if self.api:
+            ExchangeReader.read(self, array, writes, reading)
+        else:
+            imported = import_array(array.detach(), -1 if array.is_cuda else None)
+            reading.view = imported.view
+        # The export ignores these flags. Each costs time, so each is read only where it can be set.
+        kind = reading.view.code & 0xFF
+        is_integer, is_complex, is_bool = kind <= 1, kind == 5, kind == 6
+        if not is_bool and array.is_neg():
+            raise ArgumentValueError(
+                "is lazily negated, so its memory is not its values: call .resolve_neg()"
+            )
+        if is_complex and array.is_conj():
+            raise ArgumentValueError(
+                "is lazily conjugated, so its memory is not its values: call .resolve_conj()"
+            )
+        if writes and not is_integer and not is_bool and array.requires_grad and self.torch.is_grad_enabled():
+            raise ArgumentValueError(
+                "is written but requires grad, and autograd cannot see the kernel: call it under "
+                "torch.no_grad() or inside a torch.autograd.Function"
+            )
+        return imported
+
+    def current_stream(self, kind: int, device: int) -> int:
+        if self.api:
+            return ExchangeReader.current_stream(self, kind, device)
+        return handle_of(self.torch.cuda.current_stream(device))
+
+    def mark_written(self, arrays: list[Any]) -> int:
+        """So that autograd notices if it had saved the old values."""
+        if self.api:
+            self.increment_version(arrays)
+        else:
+            for array in arrays:
+                self.torch.autograd.graph.increment_version(array)
+        return 0
+
+
+class CuPyReader(Reader):
+    """Its attributes, which cost a fraction of either protocol."""
+
+    def __init__(self) -> None:
+        cuda = sys.modules["cupy"].cuda
+        self.get_current_stream = cuda.get_current_stream
+        self.kind = ROCM if cuda.runtime.is_hip else CUDA
+        self.is_quick = self.has_current_stream = True
+
+    def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
+        memory = array.data
+        set_dtype(cython.address(reading.view), array.dtype)
+        reading.view.address = memory.ptr
+        reading.view.kind = self.kind
+        reading.view.device = memory.device_id
+        reading.view.read_only = False
+        set_axes(reading, array.shape, None if array._c_contiguous else array.strides)
+        return None
+
+    def code_of(self, array: Any) -> int:
+        return dtype_code(array.dtype)
+
+    def current_stream(self, kind: int, device: int) -> int:
+        stream = cython.cast(cython.size_t, self.get_current_stream(device).ptr)
+        return 0 if stream == 1 else stream
+
+
+class CudaInterfaceReader(Reader):
+    def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
+        interface = array.__cuda_array_interface__
+        if interface.get("mask") is not None:
+            raise ArgumentValueError("has a mask, which the kernel would not see")
+        is_record = interface["typestr"][1] == "V" and interface.get("descr", [("", "")])[0][0]
+        dtype = (
+            np.lib.format.descr_to_dtype(interface["descr"]) if is_record else np.dtype(interface["typestr"])
+        )
+        view = cython.address(reading.view)
+        set_dtype(view, dtype)
+        address, view.read_only = interface["data"]
+        view.address = address or 0
+        view.kind = CUDA
+        strides = interface.get("strides")
+        set_axes(reading, tuple(interface["shape"]), None if strides is None else tuple(strides))
+        view.device = (
+            runtime_of(CUDA).device_of(view.address, 1) if view.count else runtime_of(CUDA).current_device()
+        )
+        if view.device < 0:
+            raise ArgumentValueError(f"points at {view.address:#x}, which no device can reach")
+        if interface.get("stream") == 0:
+            raise ArgumentValueError("names stream 0, which the CUDA array interface forbids as ambiguous")
+        if interface.get("stream") is not None:
+            reading.has_stream = True
+            reading.stream = handle_of(interface["stream"])
+        return array, dtype
+
+
+def set_dtype(view: ViewPointer, dtype: Any) -> int:
+    known = _dtypes.get(dtype)
+    if known is None:
+        known = _dtypes[dtype] = dtypes.code_of(dtype), dtype.itemsize
+    view.code = known[0]
+    view.item_size = known[1]
+    view.dtype = cython.cast(Borrowed, dtype)
+    return 0
+
+
+def dtype_code(dtype: Any) -> int:
+    known = _dtypes.get(dtype)
+    return 0 if known is None else known[0]
+
+
+def set_axes(reading: ReadingPointer, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> int:
+    """The strides are in bytes."""
+    view = cython.address(reading.view)
+    view.ndim = len(shape)
+    if view.ndim > MOST_AXES:
+        raise ArgumentValueError(f"has {view.ndim} axes, past the limit of {MOST_AXES}")
+    view.shape = reading.axes.shape
+    view.strides = cython.NULL
+    for axis in range(view.ndim):
+        view.shape[axis] = shape[axis]
+        if strides is not None:
+            stride = strides[axis]
+            if stride % view.item_size and view.shape[axis] > 1:
+                raise ArgumentValueError(f"has strides {strides}, which are not whole items: pass a copy")
+            view.strides = reading.axes.strides
+            view.strides[axis] = stride // view.item_size
+    measure(view)
+    return 0
+
+
+def exchange_api(array_type: type) -> ExchangePointer:
+    capsule = getattr(array_type, "__dlpack_c_exchange_api__", None)
+    if not PyCapsule_IsValid(capsule, b"dlpack_exchange_api"):
+        return cython.NULL
+    api = cython.cast(ExchangePointer, PyCapsule_GetPointer(capsule, b"dlpack_exchange_api"))
+    while api and api.major != 1:
+        api = api.previous
+    if api and api.borrow_tensor and api.current_stream:
+        return api
+    return cython.NULL
+
+
+def known_reader(array: Any) -> Reader | None:
+    return cython.cast(Reader, _readers.get(type(array)))
+
+
+def reader_for(array: Any) -> Reader:
+    reader = known_reader(array)
+    if reader is None:
+        reader = choose_reader(array)
+        # A protocol that the type does not declare may be missing from its next instance.
+        if type(reader) is not CudaInterfaceReader or hasattr(type(array), "__cuda_array_interface__"):
+            _readers[type(array)] = reader
+    return reader
+
+
+def is_instance_of(array: Any, module: str, name: str) -> bool:
+    return isinstance(array, getattr(sys.modules.get(module), name, ()))
+
+
+def choose_reader(array: Any) -> Reader:
+    if is_instance_of(array, "numpy.ma", "MaskedArray"):
+        raise ArgumentTypeError("takes a plain array, got a masked one, whose mask the kernel would not see")
+    if isinstance(array, np.ndarray):
+        return NumPyReader()
+    if is_instance_of(array, "torch", "Tensor"):
+        return TorchReader(type(array))
+    if is_instance_of(array, "cupy", "ndarray"):
+        return CuPyReader()
+    if exchange_api(type(array)):
+        return ExchangeReader(type(array))
+    if hasattr(type(array), "__dlpack__"):
+        return DLPackReader()
+    if hasattr(array, "__cuda_array_interface__"):
+        return CudaInterfaceReader()
+    if isinstance(array, numbers.Integral):
+        raise ArgumentTypeError(
+            f"takes an array, got {shown(array)}: wrap an address as icffi.DevicePointer(address, length, "
+            "dtype)"
+        )
+    if PyObject_CheckBuffer(array) and not isinstance(array, np.generic):
+        return BufferReader()
+    raise ArgumentTypeError(
+        f"takes an array (NumPy, torch, CuPy, JAX or icffi.DeviceArray), got {shown(array)}"
+    )

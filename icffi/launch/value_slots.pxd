@@ -1,0 +1,77 @@
+cimport cython
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from icffi.launch.call cimport Call, Slot
+
+cdef class IntegerSlot(Slot):
+    cdef int64_t lowest
+    cdef uint64_t highest
+
+    @cython.locals(overflow=int, number=int64_t)
+    cdef int fill(self, value, char* at, Call call) except -1
+
+cdef class EnumSlot(IntegerSlot):
+    cdef dict values
+    cdef object own_class
+
+    cdef int fill(self, value, char* at, Call call) except -1
+
+cdef class EncodedSlot(Slot):
+    cdef object encode
+    cdef tuple last
+
+    @cython.locals(last=tuple)
+    cdef int fill(self, value, char* at, Call call) except -1
+
+cdef class FloatSlot(Slot):
+    cdef EncodedSlot careful
+
+    @cython.locals(number=double)
+    cdef int fill(self, value, char* at, Call call) except -1
+
+cdef class OptionalSlot(Slot):
+    cdef Slot inner
+
+    cdef int fill(self, value, char* at, Call call) except -1
+    cdef bint admits(self, uint32_t code) noexcept
+
+cdef class ItemsSlot(Slot):
+    cdef Slot item
+    cdef object dtype
+
+    cdef object as_items(self, value)
+    @cython.locals(index=Py_ssize_t)
+    cdef int fill_items(self, items, char* at, Call call) except -1
+
+cdef class FixedSlot(ItemsSlot):
+    cdef Py_ssize_t length
+    cdef bint takes_complex
+
+    cdef int fill(self, value, char* at, Call call) except -1
+    cdef bint admits(self, uint32_t code) noexcept
+
+cdef class SequenceSlot(ItemsSlot):
+    cdef int fill(self, value, char* at, Call call) except -1
+    cdef bint admits(self, uint32_t code) noexcept
+
+@cython.final
+cdef class FieldSlot:
+    cdef str name
+    cdef size_t offset
+    cdef Slot slot
+    cdef bint is_required
+
+cdef class StructSlot(Slot):
+    cdef list fields
+    cdef dict by_name
+    cdef bytes defaults
+    cdef Py_ssize_t required
+    cdef object own_class
+    cdef set checked
+
+    cdef int fill(self, value, char* at, Call call) except -1
+    @cython.locals(field=FieldSlot, position=Py_ssize_t, guess=Py_ssize_t, required=Py_ssize_t)
+    cdef int fill_fields(self, dict given, char* at, Call call) except -1
+
+cdef object _DEFAULT

@@ -1,0 +1,289 @@
+# cython: annotation_typing=False, infer_types=True
+"""The slots that take values: numbers, enums, and the structs, sequences and optionals built from any
+slot."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.cpython.dict import PyDict_Next
+from cython.cimports.cpython.long import PyLong_AsLongLongAndOverflow
+from cython.cimports.icffi.abi.c_types import Borrowed, BufferDescPointer, Bytes
+from cython.cimports.libc.string import memcpy, memset
+
+from icffi.abi import scalars
+from icffi.abi.description import Type, python_name
+from icffi.abi.record_layout import assert_same_layout
+from icffi.abi.scalars import shown
+from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
+from icffi.launch import python_types, wording
+from icffi.launch.call import Call, Slot
+
+_DEFAULT = python_types.DEFAULT
+MOST_ITEMS = 1 << 24
+
+
+class IntegerSlot(Slot):
+    def __init__(self, type_: Type, label: str, dtype: np.dtype[Any]) -> None:
+        Slot.__init__(self, type_, label)
+        self.lowest = np.iinfo(dtype).min if dtype.kind == "i" else 0
+        self.highest = 1 if dtype.kind == "b" else np.iinfo(dtype).max
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        if not isinstance(value, int):
+            value = scalars.as_integer(value)
+        overflow = 0
+        number = PyLong_AsLongLongAndOverflow(value, cython.address(overflow))
+        if (
+            overflow
+            or number < self.lowest
+            or (number > 0 and cython.cast(cython.ulonglong, number) > self.highest)
+        ):
+            if not self.lowest <= value <= self.highest:
+                raise scalars.out_of_range(value, self.lowest, self.highest)
+            number = cython.cast(cython.ulonglong, value)
+        if self.size == 4:
+            memcpy(at, cython.address(number), 4)
+        else:
+            memcpy(at, cython.address(number), self.size)
+        return 0
+
+
+class EnumSlot(IntegerSlot):
+    def __init__(self, type_: Type, label: str, dtype: np.dtype[Any]) -> None:
+        IntegerSlot.__init__(self, type_, label, dtype)
+        self.own_class = python_types.class_for(type_)
+        self.values: dict[Any, int] = {}
+        for name, number in type_.values:
+            self.values[name] = self.values[python_name(name)] = self.values[number] = number
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        if type(value) is self.own_class or not self.values:  # One with no names is a typed integer.
+            return IntegerSlot.fill(self, value, at, call)
+        if isinstance(value, enum.Enum):  # The user's own mirror of it must agree on the name and the number.
+            number = self.values.get(value.name)
+            number = number if number == value.value else None
+        else:
+            number = self.values.get(value if isinstance(value, str) else scalars.as_integer(value))
+        if number is None:
+            raise wording.not_in_enum(self.type, value)
+        return IntegerSlot.fill(self, number, at, call)
+
+
+class EncodedSlot(Slot):
+    """A number that Python code converts. A loop mostly passes the same one, so the last is remembered."""
+
+    def __init__(self, type_: Type, label: str, encode: Callable[[Any], bytes]) -> None:
+        Slot.__init__(self, type_, label)
+        self.encode = encode
+        self.last: tuple[Any, bytes] = self, b""
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        last = self.last
+        if last[0] is not value:
+            last = value, self.encode(value)
+            if type(value) is not list:
+                self.last = last
+        memcpy(at, cython.cast(Bytes, last[1]), self.size)
+        return 0
+
+
+class FloatSlot(Slot):
+    def __init__(self, type_: Type, label: str, dtype: np.dtype[Any]) -> None:
+        Slot.__init__(self, type_, label)
+        self.careful = EncodedSlot(type_, label, partial(scalars.item_bytes, dtype=dtype))
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        if isinstance(value, float) or (type(value) is int and -(1 << 30) < value < 1 << 30):
+            number = value
+            if self.size == 8:
+                cython.cast(cython.p_double, at)[0] = number
+                return 0
+            if -3.4e38 < number < 3.4e38:
+                cython.cast(cython.p_float, at)[0] = number
+                return 0
+        return self.careful.fill(value, at, call)
+
+
+class OptionalSlot(Slot):
+    def __init__(self, type_: Type, label: str, inner: Slot) -> None:
+        Slot.__init__(self, type_, label)
+        self.inner = inner
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        memset(at, 0, self.size)
+        if value is not None:
+            self.inner.fill(value, at, call)
+            at[self.inner.size] = 1
+        return 0
+
+    def admits(self, code: int) -> bool:
+        return self.inner.admits(code)
+
+
+class ItemsSlot(Slot):
+    """Several values of one type. `dtype` is that of a NumPy array whose bytes may be taken as they are."""
+
+    def __init__(self, type_: Type, label: str, item: Slot, dtype: np.dtype[Any] | None) -> None:
+        Slot.__init__(self, type_, label)
+        self.item = item
+        self.dtype = dtype
+
+    def as_items(self, value: Any) -> Any:
+        """A tuple, or a contiguous NumPy array with one row for each item."""
+        if type(value) is tuple:
+            return value
+        if isinstance(value, list | tuple | range):
+            if len(value) > MOST_ITEMS:
+                raise ArgumentValueError(f"takes at most {MOST_ITEMS} items, got {len(value)}: pass an array")
+            return tuple(value)
+        if isinstance(value, bytes | bytearray) and self.dtype is not None and self.item.size == 1:
+            value = np.frombuffer(value, self.dtype.base)
+        if not isinstance(value, np.ndarray) or self.dtype is None:
+            raise ArgumentTypeError(f"takes a list or a tuple, got {shown(value)}")
+        if self.item.type.kind == "struct" and value.dtype.names:
+            assert_same_layout(self.item.type, value.dtype)
+        elif value.dtype != self.dtype.base:
+            raise ArgumentTypeError(
+                f"takes a list or an array of {self.dtype.base}, got one of {value.dtype}"
+            )
+        lanes = self.item.size // value.itemsize
+        if value.size % lanes:
+            raise ArgumentValueError(f"takes a multiple of {lanes} numbers, got {value.size}")
+        return np.ascontiguousarray(value).reshape(value.size // lanes, lanes)
+
+    def fill_items(self, items: Any, at: Bytes, call: Call) -> int:
+        if type(items) is not tuple:
+            data = items.tobytes()
+            memcpy(at, cython.cast(Bytes, data), len(data))
+            return 0
+        index = 0
+        try:
+            for index in range(len(items)):
+                self.item.fill(cython.cast(tuple, items)[index], at + index * self.item.size, call)
+        except Error as error:
+            raise wording.inside(error, f"[{index}]") from error.__cause__
+        return 0
+
+
+class FixedSlot(ItemsSlot):
+    """A C array, or a vector type such as float4."""
+
+    def __init__(self, type_: Type, label: str, item: Slot, dtype: np.dtype[Any] | None) -> None:
+        ItemsSlot.__init__(self, type_, label, item, dtype)
+        self.length = self.size // item.size
+        self.takes_complex = type_.name in ("float2", "double2")  # cuComplex.h
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        if self.takes_complex and isinstance(value, complex | np.complexfloating):
+            value = value.real, value.imag
+        items = self.as_items(value)
+        if len(items) != self.length:
+            raise ArgumentValueError(f"takes {self.length} items, got {len(items)}")
+        return self.fill_items(items, at, call)
+
+    def admits(self, code: int) -> bool:
+        return True
+
+
+class SequenceSlot(ItemsSlot):
+    """A List or a HostIn."""
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        items = self.as_items(value)
+        storage = call.allocate(len(items) * self.item.size)
+        call.link(at, storage)
+        cython.cast(BufferDescPointer, at).len = len(items)
+        return self.fill_items(items, storage, call)
+
+    def admits(self, code: int) -> bool:
+        return True
+
+
+class FieldSlot:
+    def __init__(self, name: str, offset: int, slot: Slot, is_required: bool) -> None:
+        self.name = name
+        self.offset = offset
+        self.slot = slot
+        self.is_required = is_required
+
+
+class StructSlot(Slot):
+    def __init__(self, type_: Type, label: str, slots: list[Slot]) -> None:
+        Slot.__init__(self, type_, label)
+        self.fields: list[FieldSlot] = []
+        self.by_name: dict[object, FieldSlot] = {}
+        self.required = 0
+        for field, slot in zip(type_.fields, slots, strict=True):
+            is_required = not python_types.has_default(type_, field)
+            self.fields.append(
+                FieldSlot(sys.intern(python_name(field.name)), field.offset, slot, is_required)
+            )
+            self.by_name[field.name] = self.by_name[python_name(field.name)] = self.fields[-1]
+            self.required += is_required
+        self.defaults = python_types.default_bytes(type_)
+        self.own_class = python_types.class_for(type_)
+        self.checked: set[Any] = set()
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        if type(value) is dict:
+            return self.fill_fields(value, at, call)
+        if type(value) is self.own_class:
+            return self.fill_fields(value.__dict__, at, call)
+        if hasattr(type(value), "__dataclass_fields__"):
+            return self.fill_fields(
+                {name: getattr(value, name) for name in field_names(type(value))}, at, call
+            )
+        if isinstance(value, dict):
+            return self.fill_fields(dict(value), at, call)
+        if not isinstance(value, ctypes.Structure | np.void):
+            raise ArgumentTypeError(
+                f"takes a dict, a dataclass, lib.types.{self.type.name} or a ctypes.Structure, got "
+                f"{shown(value)}"
+            )
+        layout = value.dtype if isinstance(value, np.void) else type(value)
+        if layout not in self.checked:
+            assert_same_layout(self.type, layout)
+            self.checked.add(layout)
+        data = value.tobytes() if isinstance(value, np.void) else bytes(value)
+        memcpy(at, cython.cast(Bytes, data), self.size)
+        return 0
+
+    def fill_fields(self, given: dict[str, Any], at: Bytes, call: Call) -> int:
+        memcpy(at, cython.cast(Bytes, self.defaults), self.size)
+        key = cython.declare(Borrowed)
+        value = cython.declare(Borrowed)
+        position = guess = required = 0
+        field = None
+        try:
+            while PyDict_Next(given, cython.address(position), cython.address(key), cython.address(value)):
+                # Keys mostly come in the struct's order, as the same interned strings.
+                field = cython.cast(FieldSlot, self.fields[guess]) if guess < len(self.fields) else None
+                if field is None or cython.cast(Borrowed, field.name) != key:
+                    field = self.by_name.get(cython.cast(object, key))
+                    if field is None or (field.name != cython.cast(object, key) and field.name in given):
+                        required = -1
+                        break
+                guess += 1
+                if value != cython.cast(Borrowed, _DEFAULT):
+                    field.slot.fill(cython.cast(object, value), at + field.offset, call)
+                    required += field.is_required
+        except Error as error:
+            raise wording.inside(error, "" if field is None else f".{field.name}") from error.__cause__
+        if required != self.required:
+            raise wording.wrong_fields(self.type, given)
+        return 0
+
+
+@cache
+def field_names(dataclass: Any) -> list[str]:
+    import dataclasses
+
+    return [field.name for field in dataclasses.fields(dataclass)]

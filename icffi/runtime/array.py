@@ -1,0 +1,486 @@
+# cython: annotation_typing=False, infer_types=True
+"""DeviceArray and DevicePointer."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import TYPE_CHECKING, Any
+
+import cython
+import numpy as np
+from cython.cimports.icffi.abi.c_types import CPU, CUDA, MOST_AXES, Borrowed
+from cython.cimports.icffi.runtime.dlpack import export_view, import_array
+from cython.cimports.icffi.runtime.job import perform, recorder
+from cython.cimports.icffi.runtime.memory import allocate, lent_memory
+from cython.cimports.icffi.runtime.stream import device_state, handle_of, pick_stream
+from cython.cimports.icffi.runtime.transfer import transfer
+from cython.cimports.icffi.runtime.work import new_use
+
+from icffi.abi import dtypes, scalars
+from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError
+from icffi.runtime import dlpack
+from icffi.runtime.backend import KINDS, TARGETS, Backend, running_target, runtime_of
+from icffi.runtime.memory import FREED, Memory
+from icffi.runtime.shapes import as_extents, checked_dtype, checked_shape
+from icffi.runtime.stream import Stream
+from icffi.runtime.work import Use, Work
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+    from icffi.runtime.device import Device
+
+_known_dtypes: dict[Any, tuple[np.dtype[Any], int, int]] = {}
+
+
+class Resident:
+    """A contiguous array on a device, in the form that the dispatcher reads."""
+
+    if TYPE_CHECKING:
+        view: Any
+        extents: Any
+        dtype: np.dtype[Any]
+        memory: Memory
+
+    def set_layout(self, shape: Any, dtype: Any) -> int:
+        known = None if isinstance(dtype, list | dict) else _known_dtypes.get(dtype)
+        if known is None:
+            item = checked_dtype(dtype)
+            known = item, dtypes.code_of(item), item.itemsize
+            if item.names is None:
+                _known_dtypes[dtype] = known
+        self.dtype, self.view.code, self.view.item_size = known
+        self.view.dtype = cython.cast(Borrowed, self.dtype)
+        self.view.shape = self.extents
+        extents = shape if type(shape) is tuple else (shape,)
+        # Small plain integers need no closer look.
+        count = 1
+        is_plain = len(extents) <= MOST_AXES
+        for each in extents:
+            is_plain = is_plain and type(each) is int and 0 < each < 1 << 30 and count < 1 << 20
+            count *= cython.cast(cython.longlong, each) if is_plain else 1
+        if not is_plain or self.view.item_size > 4096:
+            extents = checked_shape(shape, self.view.item_size)
+        self.view.ndim = len(extents)
+        self.view.count = 1
+        for axis in range(self.view.ndim):
+            self.extents[axis] = extents[axis]
+            self.view.count *= self.extents[axis]
+        return 0
+
+    def set_place(self, address: int, kind: int, device: int) -> int:
+        self.view.address = address
+        self.view.kind = kind
+        self.view.device = device
+        return 0
+
+    def __repr__(self) -> str:
+        freed = ", freed" if self.memory is not None and self.memory.is_freed else ""
+        place = f"{TARGETS[self.view.kind]}:{self.view.device}"
+        return f"<icffi.{type(self).__name__} {self.shape} {self.dtype} on {place}{freed}>"
+
+    def __reduce__(self) -> Any:
+        raise ArgumentTypeError("device memory cannot be pickled: send array.numpy(), or use array.copy()")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple([self.extents[axis] for axis in range(self.view.ndim)])
+
+    @property
+    def ndim(self) -> int:
+        return int(self.view.ndim)
+
+    @property
+    def size(self) -> int:
+        return int(self.view.count)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.view.count * self.view.item_size)
+
+    @property
+    def ptr(self) -> int:
+        if self.memory is not None and self.memory.is_freed:
+            raise ArgumentValueError(FREED)
+        return int(self.view.address)
+
+    @property
+    def device(self) -> Device:
+        from icffi.runtime.device import Device
+
+        return Device(self.view.device, target=TARGETS[self.view.kind])
+
+
+class DevicePointer(Resident):
+    """Someone else's device memory, by address. The range is checked once; streams are the caller's to order.
+
+    `shape` may be a plain length. `owner` is kept alive for as long as the pointer is.
+    """
+
+    def __init__(
+        self,
+        address: int,
+        shape: Any,
+        dtype: DTypeLike,
+        *,
+        read_only: bool = False,
+        owner: object = None,
+        target: str | None = None,
+    ) -> None:
+        self.set_layout(shape, dtype)
+        if isinstance(address, bool) or not hasattr(address, "__index__"):
+            raise ArgumentTypeError(f"DevicePointer takes an integer address, got {address!r}")
+        start = operator.index(address)
+        kind = KINDS[running_target(target)]
+        device = -1
+        if 0 <= start <= 2**64 - 1 - self.nbytes:
+            device = (
+                runtime_of(kind).device_of(start, self.nbytes)
+                if self.nbytes
+                else runtime_of(kind).current_device()
+            )
+        if device < 0:
+            raise ArgumentValueError(
+                f"DevicePointer: the {self.nbytes} bytes at {start:#x} are not in one allocation that a "
+                f"{TARGETS[kind]} device can reach; pass a host array itself, not its address"
+            )
+        self.set_place(start, kind, device)
+        self.view.read_only = read_only
+        self.owner = owner
+
+
+class DeviceArray(Resident):
+    """A C-contiguous array on a device. Make one with icffi.empty, zeros, to_device or from_dlpack.
+
+    It remembers the streams that used it, so using, reading, exporting or freeing it needs no events of yours.
+    """
+
+    def __init__(self) -> None:
+        raise StateError("a DeviceArray comes from icffi.empty, zeros, to_device or from_dlpack")
+
+    def __len__(self) -> int:
+        if not self.view.ndim:
+            raise ArgumentTypeError("an array with no axes has no length")
+        return int(self.extents[0])
+
+    def __array__(self, *arguments: Any, **keywords: Any) -> Any:
+        raise ArgumentTypeError("a DeviceArray is not copied to the host silently: call .numpy()")
+
+    def __getitem__(self, index: int | slice) -> DeviceArray:
+        """A view of one row, or of a run of rows."""
+        if not isinstance(index, slice) and not hasattr(index, "__index__"):
+            raise ArgumentTypeError(
+                f"only the first axis can be indexed, by an integer or a slice; got {index!r}"
+            )
+        rows = range(len(self))[index]
+        row_shape = self.shape[1:]
+        row_bytes = math.prod(row_shape) * self.view.item_size
+        if not isinstance(rows, range):
+            return self.window(row_shape, rows * row_bytes)
+        if rows.step != 1:
+            raise ArgumentValueError(f"a view must be contiguous, so its step must be 1, not {rows.step}")
+        return self.window((len(rows), *row_shape), rows.start * row_bytes)
+
+    def reshape(self, *shape: Any) -> DeviceArray:
+        """A view. One extent may be -1."""
+        extents = as_extents(shape[0] if len(shape) == 1 else shape)
+        known = math.prod([extent for extent in extents if extent != -1])
+        if extents.count(-1) == 1 and known:
+            extents = tuple([self.size // known if extent == -1 else extent for extent in extents])
+        if math.prod(extents) != self.size:
+            raise ArgumentValueError(
+                f"cannot reshape {self.shape} to {shape[0] if len(shape) == 1 else shape}"
+            )
+        return self.window(extents, 0)
+
+    def window(self, shape: Any, offset: int) -> DeviceArray:
+        array = DeviceArray.__new__(DeviceArray)
+        array.set_layout(shape, self.dtype)
+        array.set_place(self.ptr + offset, self.view.kind, self.view.device)
+        array.view.code = self.view.code
+        array.view.read_only = self.view.read_only
+        array.memory = self.memory
+        return array
+
+    def stream_of(self, stream: Any) -> Stream:
+        return pick_stream(stream, self.memory.writer.state)
+
+    def check_writable(self) -> int:
+        if self.view.read_only:
+            raise ArgumentValueError(f"{self} is read-only")
+        return 0
+
+    def free(self) -> None:
+        """Gives the memory back, after the work that uses it. Its views go with it; an export keeps it."""
+        self.memory.free()
+
+    def fill(self, value: Any, *, stream: Any = None) -> DeviceArray:
+        self.check_writable()
+        perform(MemoryWork([self], scalars.item_bytes(value, self.dtype)), self.stream_of(stream))
+        return self
+
+    def copy(self, *, stream: Any = None) -> DeviceArray:
+        array = new_array(self.shape, self.dtype, self.stream_of(stream))
+        array.view.code = self.view.code
+        return array.copy_from(self, stream=stream)
+
+    def copy_from(self, source: Any, *, stream: Any = None) -> DeviceArray:
+        """From a DeviceArray or a host array of the same shape and dtype."""
+        self.check_writable()
+        chosen = self.stream_of(stream)
+        if isinstance(source, DeviceArray):
+            other = cython.cast(DeviceArray, source)
+            check_alike(self, other)
+            if other.view.kind != self.view.kind:
+                return self.copy_from(other.numpy(), stream=stream)
+            if other.memory is self.memory and abs(other.ptr - self.ptr) < self.nbytes:
+                source = other.copy(stream=stream)  # The driver's copy is undefined for an overlap.
+            perform(MemoryWork([self, source]), chosen)
+            return self
+        host = dlpack.as_host_array(source)
+        check_alike(self, host)
+        if recorder() is not None:
+            perform(MemoryWork([self, source]), chosen)
+        else:
+            upload(self, host)
+        return self
+
+    def copy_to(self, destination: Any, *, stream: Any = None) -> Any:
+        """To a DeviceArray or a host array of the same shape and dtype, which it returns."""
+        if isinstance(destination, DeviceArray):
+            return destination.copy_from(self, stream=stream)
+        if not hasattr(destination, "__dlpack__"):
+            raise ArgumentTypeError(f"cannot copy into a {type(destination).__name__}: pass an array")
+        host = dlpack.as_host_array(destination)
+        check_alike(host, self)
+        if not host.flags.writeable:
+            raise ArgumentValueError("the destination is read-only")
+        if recorder() is not None or not host.flags.c_contiguous:
+            perform(MemoryWork([destination, self]), self.stream_of(stream))
+        else:
+            transfer(self.memory, self.view.address, address_of(host), self.nbytes, False, host)
+        return destination
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host, made after the work that last wrote the array."""
+        if recorder() is not None:
+            raise StateError(
+                "nothing runs inside a Pipeline's block: record array.copy_to(host_array) instead"
+            )
+        host = np.empty(self.shape, self.dtype)
+        transfer(self.memory, self.view.address, address_of(host), self.nbytes, False, host)
+        return host
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.view.kind, self.view.device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if self.memory.is_freed:
+            raise ArgumentValueError(FREED)
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if tuple(dl_device) != (CPU, 0) or copy is False:
+                raise BufferError(f"{self} cannot be exported to DLPack device {dl_device} without a copy")
+            return self.numpy().__dlpack__(max_version=max_version)
+        array = cython.cast(DeviceArray, self.copy()) if copy else self
+        memory = array.memory
+        consumer = memory.writer.state.borrow(0 if stream is None or stream == -1 else handle_of(stream))
+        if stream != -1 and consumer.is_durable:
+            memory.claim(consumer, True)
+        else:
+            memory.has_unseen_users = True
+            if stream != -1 and not consumer.is_capturing():
+                memory.order(consumer, True)
+        memory.is_exported = True
+        return export_view(
+            cython.address(array.view), memory, max_version is not None and max_version[0] >= 1
+        )
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.view.kind != CUDA:
+            raise AttributeError("only an array on the cuda target has a __cuda_array_interface__")
+        address = self.ptr if self.view.count else 0
+        # The default stream outlives the consumer, and is the one that most consumers are on anyway.
+        self.memory.claim(self.memory.writer.state.default_stream, True)
+        self.memory.is_exported = self.memory.has_unseen_users = True
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "descr": self.dtype.descr,
+            "data": (address, bool(self.view.read_only)),
+            "strides": None,
+            "stream": 1,
+        }
+
+
+class MemoryWork(Work):
+    """A copy between `ends`, destination first, or a fill of one array with a pattern of bytes."""
+
+    if TYPE_CHECKING:
+        pointers: Any
+
+    def __init__(self, ends: list[Any], pattern: bytes = b"") -> None:
+        own = cython.cast(DeviceArray, ends[0] if isinstance(ends[0], DeviceArray) else ends[1])
+        self.ends = ends
+        self.backend: Backend = own.memory.writer.state.backend
+        self.nbytes = own.nbytes
+        self.pattern = pattern
+        self.uses = [self.use_of(each, index) for index, each in enumerate(ends)] if self.nbytes else []
+
+    def use_of(self, argument: Any, index: int) -> Use:
+        at = cython.cast(cython.size_t, cython.address(self.pointers[index]))
+        use = new_use(argument, "the source" if index else "the destination", index == 1, index == 0, at)
+        if isinstance(argument, DeviceArray):
+            array = argument
+            if use.writes:
+                array.check_writable()
+            use.memory, use.address, use.nbytes = array.memory, array.ptr, array.nbytes
+            use.point_at(use.address)
+        else:
+            use.set_host(dlpack.as_host_array(argument))
+            if use.writes and (not use.host.flags.writeable or use.nbytes < use.host.nbytes):
+                raise ArgumentValueError("the destination is read-only or a broadcast")
+        return use
+
+    def duplicate(self, replacements: dict[int, Any]) -> Work:
+        ends = [replacements.get(id(each), each) for each in self.ends]
+        if not any([isinstance(each, DeviceArray) for each in ends]):  # noqa: C419
+            raise ArgumentTypeError("a fill or a copy needs a DeviceArray")
+        arrays = [each if isinstance(each, DeviceArray) else dlpack.as_host_array(each) for each in ends]
+        if len(ends) == 2:
+            check_alike(*arrays)
+        elif arrays[0].dtype != self.ends[0].dtype:
+            raise ArgumentTypeError(f"a fill was recorded for {self.ends[0].dtype}, not {arrays[0].dtype}")
+        return MemoryWork(ends, self.pattern)
+
+    def enqueue(self, stream: int) -> None:
+        destination, backend, pattern = self.pointers[0], self.backend, self.pattern
+        if not self.nbytes:
+            return
+        if not pattern:
+            backend.copy(destination, self.pointers[1], self.nbytes, stream)
+            return
+        for width in (4, 2, 1):
+            if (destination | self.nbytes) % width == 0 and pattern * 4 == (pattern * 4)[:width] * (
+                4 * len(pattern) // width
+            ):
+                value = int.from_bytes((pattern * 4)[:width], "little")
+                backend.set_words(destination, value, width, self.nbytes // width, stream)
+                return
+        # A longer pattern is written once, then doubled.
+        width = math.gcd(4, destination, len(pattern))
+        for offset in range(0, len(pattern), width):
+            backend.set_words(
+                destination + offset,
+                int.from_bytes(pattern[offset : offset + width], "little"),
+                width,
+                1,
+                stream,
+            )
+        done = len(pattern)
+        while done < self.nbytes:
+            backend.copy(destination + done, destination, min(done, self.nbytes - done), stream)
+            done *= 2
+
+
+def check_alike(destination: Any, source: Any) -> None:
+    if destination.dtype != source.dtype:
+        raise ArgumentTypeError(f"a copy converts nothing, but {source.dtype} is not {destination.dtype}")
+    if destination.shape != source.shape:
+        raise ArgumentValueError(f"cannot copy shape {source.shape} into shape {destination.shape}")
+
+
+def address_of(host: NDArray[Any]) -> int:
+    return int(host.__array_interface__["data"][0])
+
+
+def upload(array: DeviceArray, host: NDArray[Any]) -> None:
+    own = cython.cast(DeviceArray, array)
+    dense = np.ascontiguousarray(host)
+    transfer(own.memory, own.view.address, address_of(dense), own.nbytes, True, dense)
+
+
+def new_array(shape: Any, dtype: Any, stream: Stream) -> DeviceArray:
+    array = DeviceArray.__new__(DeviceArray)
+    array.set_layout(shape, dtype)
+    array.memory = allocate(array.view.count * array.view.item_size, stream)
+    array.set_place(array.memory.address, stream.state.kind, stream.state.index)
+    return array
+
+
+def empty(
+    shape: Any,
+    dtype: DTypeLike = "float32",
+    *,
+    device: Any = None,
+    stream: Any = None,
+    target: str | None = None,
+) -> DeviceArray:
+    """An uninitialised array."""
+    return new_array(shape, dtype, pick_stream(stream, device, target))
+
+
+def zeros(
+    shape: Any,
+    dtype: DTypeLike = "float32",
+    *,
+    device: Any = None,
+    stream: Any = None,
+    target: str | None = None,
+) -> DeviceArray:
+    """An array whose every byte is zero."""
+    chosen = pick_stream(stream, device, target)
+    array = new_array(shape, dtype, chosen)
+    perform(MemoryWork([array], b"\0"), chosen)
+    return array
+
+
+def to_device(
+    array: Any, *, device: Any = None, stream: Any = None, target: str | None = None
+) -> DeviceArray:
+    """A copy of a host array, or of a DeviceArray. The source has been read when this returns."""
+    chosen = pick_stream(stream, device, target)
+    if isinstance(array, DeviceArray):
+        return new_array(array.shape, array.dtype, chosen).copy_from(array, stream=chosen)
+    host = dlpack.as_host_array(array)
+    # On a side stream, so that the upload does not wait for kernels.
+    own = new_array(host.shape, host.dtype, chosen.state.side_stream("allocation"))
+    upload(own, host)
+    own.memory.settle(chosen)
+    return own
+
+
+def from_dlpack(array: Any, *, stream: Any = None) -> DeviceArray:
+    """Shares a contiguous device array's memory, ordered after the work that its owner has queued so far."""
+    if not hasattr(array, "__dlpack__"):
+        raise ArgumentTypeError(f"a {type(array).__name__} has no __dlpack__")
+    if isinstance(array, DeviceArray):
+        return array.reshape(array.shape)
+    is_on_host = dlpack.is_on_host(array)
+    if is_on_host and running_target() != "cpu":
+        raise ArgumentValueError(f"this {type(array).__name__} is on the host: copy it with icffi.to_device")
+    kind, index = array.__dlpack_device__()
+    state = device_state(CPU, 0) if is_on_host else device_state(CUDA if kind == 13 else kind, index)
+    chosen = pick_stream(stream, state)
+    imported = import_array(array, None if is_on_host else chosen.handle or 1)
+    if imported.view.strides:
+        raise ArgumentValueError(f"a DeviceArray is contiguous, and this {type(array).__name__} is not")
+    shared = cython.cast(DeviceArray, DeviceArray.__new__(DeviceArray))
+    shape = tuple([imported.view.shape[axis] for axis in range(imported.view.ndim)])
+    shared.set_layout(shape, dtypes.dtype_of(imported.view.code))
+    shared.set_place(imported.view.address, state.kind, state.index)
+    shared.view.code = imported.view.code
+    shared.view.read_only = imported.view.read_only
+    shared.memory = lent_memory(imported.view.address, shared.nbytes, chosen, imported)
+    if not chosen.is_durable:
+        chosen.mark()
+    return shared

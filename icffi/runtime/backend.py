@@ -1,0 +1,138 @@
+"""What a target's runtime provides, and which target is the default."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, Protocol
+
+from icffi.errors import ArgumentValueError, StateError
+
+# Each target's DLPack device type.
+KINDS = {"cpu": 1, "cuda": 2, "hip": 10}
+TARGETS = {kind: target for target, kind in KINDS.items()}
+
+
+class Properties(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    sm_count: int
+    memory: int
+    l2_bytes: int
+
+
+class Backend(Protocol):
+    """One device. Addresses, streams, events and graphs are plain integers; stream 0 is the default one."""
+
+    # False where memory is the host's own and work has ended when its call returns: nothing is then pinned,
+    # cached or captured.
+    is_asynchronous: bool
+
+    def properties(self) -> Properties: ...
+    def free_memory(self) -> int: ...
+    def make_current(self) -> int:
+        """Returns what `restore` takes."""
+
+    def restore(self, previous: int) -> None: ...
+    def synchronize(self) -> None: ...
+
+    def allocate(self, nbytes: int, stream: int) -> int:
+        """Returns 0 when memory has run out."""
+
+    def free(self, address: int, stream: int) -> None: ...
+    def allocate_pinned(self, nbytes: int) -> int: ...
+    def free_pinned(self, address: int) -> None: ...
+    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None: ...
+    def set_words(self, address: int, value: int, width: int, count: int, stream: int) -> None: ...
+
+    def create_stream(self, priority: int) -> int: ...
+    def destroy_stream(self, stream: int) -> None: ...
+    def stream_id(self, stream: int) -> int:
+        """Unlike a handle, never reused."""
+
+    def is_capturing(self, stream: int) -> bool: ...
+    def wait_for_stream(self, stream: int, timeout: float) -> bool:
+        """Whether it became idle in time. Releases the GIL and yields to Ctrl-C."""
+
+    def create_event(self, timing: bool) -> int: ...
+    def destroy_event(self, event: int) -> None: ...
+    def record(self, event: int, stream: int) -> None: ...
+    def follow_event(self, stream: int, event: int) -> None: ...
+    def wait_for_event(self, event: int, timeout: float) -> bool: ...
+    def milliseconds_between(self, start: int, end: int) -> float: ...
+
+    def capture(self, stream: int, enqueue: Callable[[int], None], graph: int | None) -> int:
+        """Calls `enqueue` with a stream on which nothing runs. Returns the work as a graph: `graph` updated in
+        place if it can be, else a new one that replaces it. With None for `graph`, the work is thrown away."""
+
+    def launch_graph(self, graph: int, stream: int) -> None: ...
+    def destroy_graph(self, graph: int) -> None: ...
+
+
+class Runtime(Protocol):
+    """The module that holds a target's backend."""
+
+    def device_count(self) -> int: ...
+    def current_device(self) -> int: ...
+    def open_device(self, index: int) -> Backend: ...
+    def device_of(self, address: int, nbytes: int) -> int:
+        """The device that can reach this whole range, or -1."""
+
+
+@cache
+def runtime_of(kind: int) -> Runtime:
+    module: Any
+    if kind == KINDS["cuda"]:
+        from icffi.runtime import cuda as module
+    elif kind == KINDS["cpu"]:
+        from icffi.runtime import cpu as module
+    else:
+        raise StateError(
+            "the hip target has no runtime of its own: pass ROCm arrays that are all on one stream, such as "
+            "torch's, and no host arrays"
+        )
+    runtime: Runtime = module
+    return runtime
+
+
+@cache
+def has_driver() -> bool:
+    """Whether an NVIDIA driver is installed, working or not. Does not start it."""
+    if os.path.exists("/dev/nvidiactl"):  # Loading the library takes much longer.
+        return True
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def driver_version() -> int:
+    """The newest CUDA that the driver supports, such as 13000."""
+    from icffi.runtime import cuda
+
+    return cuda.driver_version()
+
+
+@cache
+def _machine_target() -> str:
+    if has_driver():
+        return "cuda"
+    warnings.warn(
+        "there is no NVIDIA driver, so icffi runs kernels on the CPU; set ICFFI_TARGET=cpu to choose that",
+        RuntimeWarning,
+        stacklevel=4,
+    )
+    return "cpu"
+
+
+def running_target(target: str | None = None) -> str:
+    """The target for whatever runs: the caller's, else ICFFI_TARGET, else the machine's."""
+    chosen = target or os.environ.get("ICFFI_TARGET") or _machine_target()
+    if chosen not in KINDS:
+        source = "target" if target else "ICFFI_TARGET"
+        raise ArgumentValueError(f"{source} must be one of {', '.join(KINDS)}, got {chosen!r}")
+    return chosen

@@ -1,0 +1,37 @@
+cimport cython
+
+# Every hot driver function takes at most four arguments, each in an integer register.
+ctypedef int (*DriverFunction)(size_t, size_t, size_t, size_t) noexcept nogil
+
+cdef struct Hot:
+    DriverFunction get_context, push_context, pop_context, exchange_capture_mode
+    DriverFunction copy, record, follow_event, query_stream, query_event, stream_id, capture_status
+    DriverFunction launch_graph
+
+# What a call changed in its thread, and must put back.
+cdef struct Entered:
+    bint pushed
+    int capture_mode
+
+ctypedef Entered* EnteredPointer
+
+cdef Hot hot
+
+cdef DriverFunction find(str name) except NULL
+
+cdef double seconds() noexcept nogil
+
+@cython.final
+cdef class CudaBackend:
+    cdef readonly bint is_asynchronous
+    cdef object device, pool, capture_lock
+    cdef size_t context
+
+    @cython.locals(current=size_t)
+    cdef void enter(self, Entered* entered) noexcept nogil
+    @cython.locals(popped=size_t)
+    cdef void leave(self, Entered* entered) noexcept nogil
+    @cython.locals(status=int)
+    cdef int run(self, DriverFunction function, str what, size_t a, size_t b, size_t c=*, size_t d=*) except -1
+    @cython.locals(status=int, started=double, waited=double)
+    cdef bint wait(self, DriverFunction query, size_t handle, double timeout) except -1

@@ -1,0 +1,28 @@
+cimport cython
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+
+from icffi.abi.c_types cimport Axes, DLManagedTensor, DLManagedTensorVersioned, DLTensor, View
+
+cdef extern from "Python.h":
+    bint Py_IsInitialized() nogil
+
+@cython.final
+cdef class Imported:
+    cdef DLManagedTensor* managed
+    cdef DLManagedTensorVersioned* versioned
+    cdef View view
+
+@cython.locals(dense=int64_t, axis=int)
+cdef void measure(View* view) noexcept
+@cython.locals(bits=int)
+cdef int read_tensor(DLTensor* tensor, bint is_padded, View* view) except -1
+cdef object host_array(View* view, owner)
+@cython.locals(imported=Imported, flags=uint64_t)
+cdef Imported import_array(array, stream)
+@cython.locals(axis=int, dense=int64_t)
+cdef object export_view(View* view, owner, bint is_versioned)
+cdef void drop(void* block, void* owner) noexcept with gil
+cdef void delete_managed(DLManagedTensor* managed) noexcept nogil
+cdef void delete_versioned(DLManagedTensorVersioned* versioned) noexcept nogil
+cdef void destroy_capsule(PyObject* capsule) noexcept

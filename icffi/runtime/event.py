@@ -1,0 +1,76 @@
+"""Events: points in a stream that the host or other streams can wait for."""
+
+from __future__ import annotations
+
+import math
+import sys
+from contextlib import suppress
+from typing import Any
+
+from icffi.errors import ArgumentTypeError, ArgumentValueError, CudaError, StateError, WaitTimeoutError
+from icffi.runtime.stream import DeviceState, Stream, current_scope, pick_stream
+
+
+class Event:
+    """A point in a stream. With `timing=False` it is a little cheaper and has no elapsed time."""
+
+    def __init__(self, timing: bool = True) -> None:
+        self._timing = timing
+        self._state: DeviceState | None = None  # The first record() chooses the device.
+        self._handle = 0
+
+    def __del__(self) -> None:
+        if self._state is not None and not sys.is_finalizing():
+            with suppress(CudaError):
+                self._state.backend.destroy_event(self._handle)
+
+    def __reduce__(self) -> Any:
+        raise ArgumentTypeError("an Event belongs to its process, and cannot be pickled or copied")
+
+    def record(self, stream: Any = None) -> Event:
+        """Moves the event to the end of what is now queued. Inside a Pipeline it marks a fork or a join."""
+        chosen = pick_stream(stream, self._state)
+        scope = current_scope()
+        if scope is not None and scope.pipeline is not None:
+            scope.pipeline.add_event(self, chosen.handle)
+            return self
+        return self.record_now(chosen)
+
+    def record_now(self, stream: Stream) -> Event:
+        if self._state is None:
+            self._handle = stream.state.backend.create_event(self._timing)
+            self._state = stream.state
+        self._state.backend.record(self._handle, stream.handle)
+        return self
+
+    def hold_back(self, stream: Stream) -> None:
+        """What Stream.wait does."""
+        scope = current_scope()
+        if scope is not None and scope.pipeline is not None:
+            scope.pipeline.add_wait(self, stream.handle)
+        else:
+            self.hold_back_now(stream)
+
+    def hold_back_now(self, stream: Stream) -> None:
+        if self._state is not None:
+            stream.state.backend.follow_event(stream.handle, self._handle)
+
+    def query(self) -> bool:
+        """Whether the work before the event has ended. True for one that was never recorded."""
+        return self._state is None or self._state.backend.wait_for_event(self._handle, 0)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Blocks the host until the work before the event has ended."""
+        limit = math.inf if timeout is None else timeout
+        if self._state is not None and not self._state.backend.wait_for_event(self._handle, limit):
+            raise WaitTimeoutError(f"the work had not ended after {timeout} s")
+
+    def elapsed_time(self, end: Event) -> float:
+        """Milliseconds from this event to `end`. Waits for both."""
+        if self._state is None or end._state is None:
+            raise StateError("both events must be recorded, outside a Pipeline, before they are timed")
+        if not (self._timing and end._timing) or self._state is not end._state:
+            raise ArgumentValueError("timed events must be on one device, and not made with timing=False")
+        self.wait()
+        end.wait()
+        return self._state.backend.milliseconds_between(self._handle, end._handle)

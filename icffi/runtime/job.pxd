@@ -1,0 +1,19 @@
+cimport cython
+
+from icffi.runtime.staging cimport Staging
+from icffi.runtime.stream cimport Scope, Stream
+from icffi.runtime.work cimport Work
+
+@cython.final
+cdef class Job:
+    cdef object ended, failure, lock
+    cdef Staging staging
+    cdef object result
+
+@cython.locals(scope=Scope)
+cdef object recorder()
+cdef int refuse_capture(Stream stream) except -1
+@cython.locals(staging=Staging)
+cdef int perform(Work work, Stream stream) except -1
+@cython.locals(job=Job)
+cdef Job start_job(Work work, Stream stream, Staging staging)

@@ -1,0 +1,106 @@
+# cython: annotation_typing=False, infer_types=True
+"""Runs work with its host arrays staged: to the end, or as a Job to wait for later."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from cython.cimports.icffi.runtime.staging import plan
+from cython.cimports.icffi.runtime.stream import current_scope
+
+from icffi.errors import CudaError, StateError
+from icffi.runtime.event import Event
+from icffi.runtime.staging import Staging
+from icffi.runtime.stream import Stream
+from icffi.runtime.work import Work
+
+
+class Job:
+    """Submitted work. Its NumPy outputs are written by `wait()`, or by the `done()` that returns True.
+
+    A job that is dropped still runs, but leaves its NumPy outputs as they were.
+    """
+
+    if TYPE_CHECKING:
+        ended: Event
+        staging: Staging | None
+        failure: CudaError | None
+        result: Any
+        lock: threading.Lock
+
+    def __init__(self) -> None:
+        raise StateError("a Job comes from kernel.submit() or pipeline.submit()")
+
+    def done(self) -> bool:
+        """Does not wait. Raises what the work failed with."""
+        if not self.ended.query():
+            return False
+        self.wait()
+        return True
+
+    def wait(self, timeout: float | None = None) -> Any:
+        """Returns what the plain call would. Raises what the work failed with, or WaitTimeoutError."""
+        if self.failure is not None:
+            raise self.failure
+        self.ended.wait(timeout)
+        with self.lock:
+            if self.staging is not None:
+                self.staging.download()
+                self.staging = None
+        return self.result
+
+
+def recorder() -> Any:
+    """The Pipeline whose `with` block this is, or None."""
+    scope = current_scope()
+    return None if scope is None else scope.pipeline
+
+
+def refuse_capture(stream: Stream) -> int:
+    if stream.is_capturing():
+        raise StateError(
+            "a job or a host array cannot be part of another library's graph capture: call the kernel with "
+            "device arrays, or record an icffi.Pipeline"
+        )
+    return 0
+
+
+def perform(work: Work, stream: Stream) -> int:
+    """Blocks the host only if the work has host arrays. Inside a Pipeline's block, records the work
+    instead."""
+    pipeline = recorder()
+    if pipeline is not None:
+        pipeline.add_work(work, stream)
+        return 0
+    staging = plan(work.uses)
+    if staging is None:
+        return work.enqueue_in_order(stream)
+    if stream.state.is_asynchronous and staging.fits_one_block():
+        refuse_capture(stream)
+        return staging.run_in_one_block(work, stream)
+    staging.place(stream.state)
+    start_job(work, stream, staging).wait()
+    return 0
+
+
+def start_job(work: Work, stream: Stream, staging: Staging | None) -> Job:
+    """`staging` has been placed."""
+    if recorder() is not None:
+        raise StateError("nothing runs inside a Pipeline's block: call the kernel, and submit the pipeline")
+    refuse_capture(stream)
+    job = Job.__new__(Job)
+    job.lock = threading.Lock()
+    job.ended = Event(timing=False)
+    if staging is not None:
+        staging.upload()
+    try:
+        work.enqueue_in_order(stream)
+    except CudaError as failure:
+        if stream.state.is_asynchronous:
+            raise
+        job.failure = failure  # The work has already run, but a GPU would only report this later.
+    else:
+        job.staging = staging
+        job.ended.record_now(stream)
+    return job

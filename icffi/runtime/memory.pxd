@@ -1,0 +1,27 @@
+cimport cython
+
+from icffi.runtime.stream cimport DeviceState, Stream
+
+@cython.final
+@cython.no_gc
+@cython.freelist(16)
+cdef class Memory:
+    cdef readonly size_t address, nbytes
+    cdef Stream writer
+    cdef list readers
+    cdef object lender
+    cdef bint is_freed, is_exported, has_unseen_users
+
+    @cython.locals(reader=Stream)
+    cdef bint is_ready_on(self, size_t handle, bint writes) noexcept
+    @cython.locals(reader=Stream)
+    cdef int order(self, Stream stream, bint writes) except -1
+    cpdef claim(self, Stream stream, bint writes)
+    cpdef settle(self, Stream stream)
+    @cython.locals(stream=Stream)
+    cdef int release(self) except -1
+
+@cython.locals(memory=Memory)
+cpdef Memory lent_memory(size_t address, size_t nbytes, Stream stream, lender)
+@cython.locals(address=size_t)
+cpdef Memory allocate(size_t nbytes, Stream stream)

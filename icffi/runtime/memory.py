@@ -1,0 +1,140 @@
+# cython: annotation_typing=False, infer_types=True
+"""A block of device memory, and the streams that have used it."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+from icffi.errors import ArgumentValueError, CudaError
+from icffi.runtime import reaper
+from icffi.runtime.stream import Stream, free_all_spare
+
+FREED = "the array has been freed"
+
+
+class Memory:
+    """Reads on several streams may overlap. A write, and the release, wait for all earlier use."""
+
+    if TYPE_CHECKING:
+        address: int
+        nbytes: int
+        writer: Stream  # where it was last written, or made
+        readers: list[Stream] | None  # the other streams that have read it since
+        lender: object  # its owner, if that is not icffi
+        is_freed: bool
+        is_exported: bool
+        has_unseen_users: bool  # exported to a stream that icffi cannot watch
+
+    def __dealloc__(self) -> None:
+        try:
+            self.release()
+        except Exception:  # After a fault or a fork, and at exit, there is nothing left to give back.
+            if sys is not None and not sys.is_finalizing() and not isinstance(sys.exception(), CudaError):
+                raise
+
+    def is_ready_on(self, handle: int, writes: bool) -> bool:
+        """Whether work on this stream may use it with no further step."""
+        if self.is_freed:
+            return False
+        if self.writer.handle == handle and self.writer.is_durable:
+            return not writes or self.readers is None
+        if not writes and self.readers is not None:
+            for reader in self.readers:
+                if reader.handle == handle and reader.is_durable:
+                    return True
+        return False
+
+    def order(self, stream: Stream, writes: bool) -> int:
+        readers = self.readers
+        stream.follow_last_use(self.writer)
+        if writes and readers is not None:
+            for reader in readers[:]:
+                stream.follow_last_use(reader)
+        return 0
+
+    def claim(self, stream: Stream, writes: bool) -> None:
+        """Orders the stream after earlier use, and remembers it. A borrowed one must be marked after the
+        work."""
+        if self.is_freed:
+            raise ArgumentValueError(FREED)
+        is_known = stream is self.writer or (self.readers is not None and stream in self.readers)
+        if (
+            (stream is self.writer and self.readers is None)
+            or (is_known and not writes)
+            or stream.is_capturing()
+        ):
+            return
+        self.order(stream, writes)
+        if writes:
+            self.writer, self.readers = stream, None
+        elif self.readers is None:
+            self.readers = [stream]
+        else:
+            self.readers.append(stream)
+            # Each reader keeps its stream alive, so the newest takes over from the oldest.
+            if len(self.readers) > 8:
+                stream.follow_last_use(self.readers.pop(0))
+
+    def settle(self, stream: Stream) -> None:
+        """Notes that all work on it has ended, so the next use on this stream need not wait."""
+        self.writer = stream if stream.is_durable else stream.state.default_stream
+        self.readers = None
+
+    def free(self) -> None:
+        if not self.is_exported:  # An export keeps the memory until it is dropped.
+            self.release()
+        self.is_freed = True
+
+    def release(self) -> int:
+        address, self.address = self.address, 0
+        if not address:
+            return 0
+        stream = self.writer
+        state = stream.state
+        if self.has_unseen_users:
+            state.backend.synchronize()
+        if self.readers is None and stream.is_durable and self.lender is None:
+            stream.recycle(address, self.nbytes)
+            return 0
+        stream = state.side_stream("release")
+        self.order(stream, True)
+        if self.lender is None:
+            state.backend.free(address, stream.handle)
+        else:
+            reaper.hold(stream, self.lender)
+            self.lender = None
+        return 0
+
+
+def lent_memory(address: int, nbytes: int, stream: Stream, lender: object) -> Memory:
+    memory = Memory.__new__(Memory)
+    memory.address = address
+    memory.nbytes = nbytes
+    memory.writer = stream
+    memory.lender = lender
+    return memory
+
+
+def allocate(nbytes: int, stream: Stream) -> Memory:
+    """From the device's stream-ordered pool."""
+    state = stream.state
+    if not stream.is_durable:  # It may be capturing, or gone when the memory is freed.
+        stream = state.side_stream("allocation")
+    address = stream.take_spare(nbytes)
+    if nbytes and not address:
+        address = state.backend.allocate(nbytes, stream.handle)
+        if not address:  # Memory that is only waiting to be freed may be enough.
+            free_all_spare()
+            state.backend.synchronize()
+            address = state.backend.allocate(nbytes, stream.handle)
+        if not address:
+            raise out_of_memory(f"on {state}", nbytes, state.backend.free_memory())
+    return lent_memory(address, nbytes, stream, None)
+
+
+def out_of_memory(where: str, asked: int, free: int) -> CudaError:
+    message = f"out of memory {where}: asked for {asked:,} bytes ({asked / 2**30:.2f} GiB), "
+    return CudaError(
+        f"{message}and {free:,} ({free / 2**30:.2f} GiB) are free", 2, "CUDA_ERROR_OUT_OF_MEMORY"
+    )

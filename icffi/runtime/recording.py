@@ -1,0 +1,119 @@
+"""The steps that a pipeline has recorded, and their capture as a graph with one branch for each stream."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from icffi.errors import ArgumentValueError
+from icffi.runtime.event import Event
+from icffi.runtime.stream import DeviceState, Stream
+from icffi.runtime.work import Use, Work
+
+
+class Step(NamedTuple):
+    work: Work
+    stream: int  # the handle that it was recorded on, which only names its branch
+    after: frozenset[int]  # the steps that events made it wait for
+
+
+class Recording:
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self.works: list[Work] = []
+        self._streams: list[Stream] = []  # Kept alive, so that no handle names two branches.
+        # The steps that each stream, and each recorded event, now stands behind.
+        self._behind: dict[int | Event, frozenset[int]] = {}
+
+    def add_work(self, work: Work, stream: Stream) -> None:
+        self._steps.append(Step(work, stream.handle, self._behind.get(stream.handle, frozenset())))
+        self._behind[stream.handle] = frozenset([len(self.works)])
+        self.works.append(work)
+        self._streams.append(stream)
+
+    def add_event(self, event: Event, stream: int) -> None:
+        self._behind[event] = self._behind.get(stream, frozenset())
+
+    def add_wait(self, event: Event, stream: int) -> bool:
+        """False for an event that was not recorded here."""
+        if event not in self._behind:
+            return False
+        self._behind[stream] = self._behind.get(stream, frozenset()) | self._behind[event]
+        return True
+
+    def check(self, work: Work, state: DeviceState) -> None:
+        state.backend.capture(state.side_stream("capture").handle, work.enqueue, None)
+
+    def capture(self, state: DeviceState, graph: int) -> int:
+        """On private streams, so that the user's stay usable whatever happens."""
+        names = list(dict.fromkeys(step.stream for step in self._steps))
+
+        def enqueue_in_line(stream: int) -> None:
+            for work in self.works:
+                work.enqueue(stream)
+
+        def enqueue_in_branches(stream: int) -> None:
+            origin = state.side_stream("capture")
+            branches = {name: Stream(device=state) for name in names}
+            start = Event(timing=False).record_now(origin)
+            ends: list[Event] = []
+            try:
+                for branch in branches.values():
+                    start.hold_back_now(branch)
+                for step, earlier in zip(self._steps, self._dependencies(), strict=True):
+                    branch = branches[step.stream]
+                    for index in earlier:
+                        ends[index].hold_back_now(branch)
+                    step.work.enqueue(branch.handle)
+                    ends.append(Event(timing=False).record_now(branch))
+            finally:
+                for branch in branches.values():
+                    origin.follow(branch)
+                in_use.extend([*branches.values(), start, *ends])
+
+        in_use: list[object] = []  # until the capture has ended
+        forks = len(names) > 1 and state.is_asynchronous
+        enqueue = enqueue_in_branches if forks else enqueue_in_line
+        return state.backend.capture(state.side_stream("capture").handle, enqueue, graph)
+
+    def _dependencies(self) -> list[set[int]]:
+        """For each step, the steps on other branches that it must follow: by events, or by a shared array."""
+        latest: dict[tuple[int, int, int, bool], int] = {}
+        needs = []
+        for index, step in enumerate(self._steps):
+            earlier = set(step.after)
+            for use in step.work.uses:
+                earlier.update(
+                    other
+                    for (_, address, nbytes, writes), other in latest.items()
+                    if (writes or use.writes) and _overlaps(use, address, nbytes)
+                )
+            for use in step.work.uses:
+                latest[step.stream, use.address, use.nbytes, use.writes] = index
+            needs.append({other for other in earlier if self._steps[other].stream != step.stream})
+        return needs
+
+    def with_arguments(self, pairs: list[tuple[Any, Any]]) -> Recording:
+        """A copy in which each pair's first array is replaced by its second."""
+        uses = [use for work in self.works for use in work.uses]
+        replacements = {id(old): new for old, new in pairs}
+        for old, _ in pairs:
+            own = next((use for use in uses if use.argument is old), None)
+            if own is None:
+                raise ArgumentValueError(f"this {type(old).__name__} is not among the pipeline's arguments")
+            for use in uses:
+                if id(use.argument) not in replacements and _overlaps(use, own.address, own.nbytes):
+                    raise ArgumentValueError(
+                        f"{use.label} was given another view of the memory being replaced, and would go on "
+                        "using it: rebind that view in the same call"
+                    )
+        copy = Recording()
+        copy._streams = self._streams
+        for step in self._steps:
+            work = step.work.duplicate(replacements)
+            copy._steps.append(step._replace(work=work))
+            copy.works.append(work)
+        return copy
+
+
+def _overlaps(use: Use, address: int, nbytes: int) -> bool:
+    return use.address < address + nbytes and address < use.address + use.nbytes

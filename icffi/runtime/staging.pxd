@@ -1,0 +1,45 @@
+cimport cython
+
+from icffi.runtime.memory cimport Memory
+from icffi.runtime.stream cimport DeviceState, Stream
+from icffi.runtime.work cimport Use, Work
+
+@cython.final
+@cython.freelist(8)
+cdef class Region:
+    cdef list uses
+    cdef size_t host, nbytes, skew, placed, bounce
+    cdef bint reads, writes
+    cdef object packed
+    cdef Memory memory
+
+    cdef int add(self, Use use) except -1
+    @cython.locals(use=Use)
+    cdef int gather(self) except -1
+    @cython.locals(use=Use)
+    cdef int place(self, size_t address) except -1
+    cdef size_t offset_of(self, Use use) noexcept
+    cdef size_t size_of(self, Use use) noexcept
+    cdef int scatter(self) except -1
+
+@cython.final
+cdef class Staging:
+    cdef list regions
+
+    @cython.locals(region=Region, use=Use)
+    cpdef place(self, DeviceState state)
+    @cython.locals(region=Region)
+    cpdef upload(self)
+    @cython.locals(region=Region, use=Use, offset=size_t)
+    cpdef download(self)
+    @cython.locals(region=Region, total=size_t)
+    cdef bint fits_one_block(self) except -1
+    @cython.locals(region=Region, use=Use, offset=size_t, read_bytes=size_t, base=size_t, twin=size_t, state=DeviceState)
+    cdef int run_in_one_block(self, Work work, Stream stream) except -1
+
+@cython.locals(region=Region)
+cdef Region region_of(Use use)
+@cython.locals(use=Use, end=size_t, cluster=list, staging=Staging, hosts=list)
+cpdef Staging plan(list uses, bint spans_calls=*)
+@cython.locals(use=Use, other=Use, run=Region, region=Region, views=dict)
+cdef list split(list cluster, bint spans_calls)

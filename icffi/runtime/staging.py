@@ -1,0 +1,246 @@
+# cython: annotation_typing=False, infer_types=True
+"""Gives host arrays a place on the device for the length of some work, and brings the outputs back."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from cython.cimports.icffi.runtime.memory import allocate
+from cython.cimports.icffi.runtime.transfer import copy_on_host, transfer
+
+from icffi.errors import ArgumentValueError
+from icffi.runtime import pinned
+from icffi.runtime.memory import Memory
+from icffi.runtime.stream import DeviceState, Stream
+from icffi.runtime.work import Use, Work
+
+# A kernel crawls if it reads mapped memory again and again, scatters into it or uses atomics on it. So only
+# tiny inputs and small Overwrite outputs stay there; each saves the latency of one copy.
+MAPPED_INPUT_BYTES = 64 << 10
+MAPPED_OUTPUT_BYTES = 256 << 10
+_ALIGNMENT = 256
+
+
+class Region:
+    """One run of device memory: a host array, or several contiguous ones that overlap."""
+
+    if TYPE_CHECKING:
+        uses: list[Use]
+        host: int
+        nbytes: int
+        skew: int  # keeps overlapping arrays aligned as they are on the host
+        placed: int  # where the kernel sees it
+        bounce: int  # its pinned copy
+        reads: bool
+        writes: bool
+        packed: Any  # a C-order copy of a strided array
+        memory: Memory
+
+    def add(self, use: Use) -> int:
+        self.uses.append(use)
+        self.reads |= use.reads
+        self.writes |= use.writes
+        if use.is_dense:
+            self.nbytes = max(self.nbytes, use.address + use.nbytes - self.host)
+            if use.address != self.host:
+                self.skew = self.host % _ALIGNMENT
+        return 0
+
+    def gather(self) -> int:
+        use = self.uses[0]
+        if not use.is_dense:
+            if self.packed is None:
+                self.packed = np.empty(use.host.shape, use.host.dtype)
+                self.host = self.packed.__array_interface__["data"][0]
+            if self.reads:
+                self.packed[...] = use.host
+        return 0
+
+    def place(self, address: int) -> int:
+        self.placed = address + self.skew
+        for use in self.uses:
+            if (self.placed + self.offset_of(use)) % use.alignment:
+                raise ArgumentValueError(
+                    f"{use.label}: it overlaps another argument at an offset that is not "
+                    f"{use.alignment}-byte "
+                    "aligned: pass a copy"
+                )
+            use.point_at(self.placed + self.offset_of(use))
+        return 0
+
+    def offset_of(self, use: Use) -> int:
+        return use.address - self.host if use.is_dense else 0
+
+    def size_of(self, use: Use) -> int:
+        return use.nbytes if use.is_dense else self.nbytes
+
+    def scatter(self) -> int:
+        if self.packed is not None and self.writes:
+            [use for use in self.uses if use.writes][-1].host[...] = self.packed
+        return 0
+
+
+def region_of(use: Use) -> Region:
+    region = Region.__new__(Region)
+    region.uses = []
+    region.host = use.address
+    if not use.is_dense:
+        region.nbytes = use.host.nbytes
+    region.add(use)
+    return region
+
+
+def plan(uses: list[Use], spans_calls: bool = False) -> Staging | None:
+    """None if no use is of a host array."""
+    hosts = None
+    for use in uses:
+        if use.host is not None:
+            if hosts is None:
+                hosts = []
+            hosts.append(use)
+    if hosts is None:
+        return None
+    hosts.sort()
+    staging = Staging.__new__(Staging)
+    staging.regions = []
+    cluster: list[Use] = []
+    end = 0
+    for use in hosts:
+        if use.address >= end and cluster:
+            staging.regions += split(cluster, spans_calls)
+            cluster = []
+        cluster.append(use)
+        end = max(end, use.address + use.nbytes)
+    staging.regions += split(cluster, spans_calls)
+    return staging
+
+
+def split(cluster: list[Use], spans_calls: bool) -> list[Region]:
+    """The regions for arrays whose address ranges overlap, sorted by address."""
+    if len(cluster) == 1:
+        return [region_of(cluster[0])]
+    is_written = any([use.writes for use in cluster])  # noqa: C419  # A generator would need a closure.
+    regions: list[Region] = []
+    run = None
+    views: dict[object, Region] = {}
+    for use in cluster:
+        if use.is_dense:
+            # Arrays that are only read need not share, and each may then have its own alignment.
+            if (
+                run is not None
+                and use.address < run.host + run.nbytes
+                and (is_written or use.address == run.host)
+            ):
+                run.add(use)
+            else:
+                run = region_of(use)
+                regions.append(run)
+            continue
+        key = view_key(use) if spans_calls else id(use)
+        if key in views:
+            region = views[key]
+            region.add(use)
+        else:
+            views[key] = region_of(use)
+            regions.append(views[key])
+        for other in cluster:
+            is_same = other is use or (spans_calls and view_key(other) == key)
+            if not is_same and (use.writes or other.writes) and np.shares_memory(use.host, other.host):
+                raise ArgumentValueError(
+                    f"{use.label}: this strided view shares elements with {other.label}, and one of them is "
+                    "written: pass a copy, or contiguous arrays"
+                )
+    return regions
+
+
+def view_key(use: Use) -> object:
+    return use.address, use.host.shape, use.host.strides, use.host.itemsize
+
+
+class Staging:
+    if TYPE_CHECKING:
+        regions: list[Region]
+
+    def place(self, state: DeviceState) -> None:
+        """Allocates on a side stream, so that uploads do not wait for the user's kernels."""
+        for region in self.regions:
+            region.memory = allocate(region.skew + region.nbytes, state.side_stream("allocation"))
+            region.place(region.memory.address)
+            for use in region.uses:
+                use.memory = region.memory
+
+    def upload(self) -> None:
+        for region in self.regions:
+            region.gather()
+            if region.reads:
+                transfer(region.memory, region.placed, region.host, region.nbytes, True, region)
+
+    def download(self) -> None:
+        """Only once the work has ended, and ended well."""
+        for region in self.regions:
+            region.memory.settle(region.memory.writer.state.side_stream("allocation"))
+            for use in region.uses:
+                if use.writes:
+                    offset = region.offset_of(use)
+                    transfer(
+                        region.memory,
+                        region.placed + offset,
+                        region.host + offset,
+                        region.size_of(use),
+                        False,
+                        region,
+                    )
+            region.scatter()
+
+    def fits_one_block(self) -> bool:
+        total = 0
+        for region in self.regions:
+            total += region.nbytes + 512
+        return total <= pinned.BLOCK_BYTES
+
+    def run_in_one_block(self, work: Work, stream: Stream) -> int:
+        """The short route: no allocation, no event, and one wait."""
+        state = stream.state
+        backend = state.backend
+        read_bytes = 0
+        for use in work.uses:
+            read_bytes += use.nbytes if use.reads else 0
+        block = pinned.take_block(state)
+        try:
+            base, twin, offset = block.address, block.twin(state), 0
+            for region in self.regions:
+                region.gather()
+                is_direct = region.nbytes >= 1 << 16 and pinned.is_pinned(region.host, region.nbytes)
+                if region.reads:
+                    is_mapped = not region.writes and read_bytes <= MAPPED_INPUT_BYTES
+                else:
+                    is_mapped = region.nbytes <= MAPPED_OUTPUT_BYTES
+                region.bounce = region.host if is_direct else base + offset + region.skew
+                region.place((base if is_mapped and not is_direct else twin) + offset)
+                offset += (region.skew + region.nbytes + 255) // 256 * 256
+                if region.reads and not is_direct:
+                    copy_on_host(region.bounce, region.host, region.nbytes)
+                if region.reads and region.placed != region.bounce:
+                    backend.copy(region.placed, region.bounce, region.nbytes, stream.handle)
+            work.enqueue_in_order(stream)
+            for region in self.regions:
+                for use in region.uses:
+                    if use.writes and region.placed != region.bounce:
+                        offset = region.offset_of(use)
+                        backend.copy(
+                            region.bounce + offset, region.placed + offset, region.size_of(use), stream.handle
+                        )
+            backend.wait_for_stream(stream.handle, inf)
+            for region in self.regions:
+                for use in region.uses:
+                    if use.writes and region.bounce != region.host:
+                        offset = region.offset_of(use)
+                        copy_on_host(region.host + offset, region.bounce + offset, region.size_of(use))
+                region.scatter()
+        except BaseException:
+            pinned.give_block_later(block, stream, self)
+            raise
+        pinned.give_block(block)
+        return 0

@@ -1,0 +1,40 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from icffi.runtime.memory cimport Memory
+from icffi.runtime.stream cimport DeviceState, Stream
+
+cdef class Use
+
+cdef class Framework:
+    cdef int refresh(self, Use use) except -1
+    cdef int mark_written(self, list arrays) except -1
+
+@cython.final
+@cython.freelist(16)
+cdef class Use:
+    cdef readonly object argument, array, host, slot
+    cdef readonly str label
+    cdef readonly size_t address, nbytes, origin, at
+    cdef readonly bint reads, writes
+    cdef bint is_dense, has_stream
+    cdef int alignment
+    cdef size_t stream
+    cdef Memory memory
+    cdef Framework framework
+    cdef object lease
+
+    @cython.locals(low=int64_t, high=int64_t, reach=int64_t, axis=int)
+    cdef int set_host(self, array) except -1
+    cdef void point_at(self, size_t address) noexcept
+
+@cython.no_gc
+cdef class Work:
+    cdef readonly list uses
+
+    cpdef enqueue(self, size_t stream)
+    @cython.locals(use=Use, other=Stream, others=list)
+    cdef int enqueue_in_order(self, Stream stream) except -1
+
+@cython.locals(use=Use)
+cdef Use new_use(argument, str label, bint reads, bint writes, size_t at)

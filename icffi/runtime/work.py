@@ -1,0 +1,137 @@
+# cython: annotation_typing=False, infer_types=True
+"""Work for a stream, the arrays that it uses, and its ordering against the other streams that use them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+from cython.cimports.cpython.buffer import (
+    Py_buffer,
+    PyBUF_STRIDES,
+    PyBuffer_IsContiguous,
+    PyBuffer_Release,
+    PyObject_GetBuffer,
+)
+from cython.cimports.icffi.abi.c_types import Addresses
+
+from icffi.runtime import reaper
+from icffi.runtime.memory import Memory
+from icffi.runtime.stream import Stream
+
+
+class Framework:
+    """What the runtime must ask of the library that an array belongs to."""
+
+    def refresh(self, use: Use) -> int:
+        """Before recorded work runs again: reads the current stream, and refuses an array that has moved."""
+        return 0
+
+    def mark_written(self, arrays: list[Any]) -> int:
+        return 0
+
+
+class Use:
+    """One array's part in a piece of work."""
+
+    if TYPE_CHECKING:
+        argument: Any  # as the caller passed it
+        array: Any  # the argument, or the array inside it
+        label: str  # names the parameter in a message
+        slot: Any  # what checks a replacement
+        address: int  # of its lowest byte
+        nbytes: int  # up to its highest byte
+        origin: int  # of its first item
+        at: int  # where the work keeps its pointer
+        reads: bool
+        writes: bool
+        alignment: int
+        host: Any  # a NumPy view, if it has to be staged
+        is_dense: bool
+        memory: Memory | None  # if icffi tracks its streams
+        framework: Framework | None
+        has_stream: bool  # if its framework has one
+        stream: int
+        lease: object  # must live until the work has ended
+
+    def __lt__(self, other: Use) -> bool:
+        return self.address < cython.cast(Use, other).address
+
+    def set_host(self, array: Any) -> int:
+        buffer = cython.declare(Py_buffer)
+        PyObject_GetBuffer(array, cython.address(buffer), PyBUF_STRIDES)
+        low, high = 0, buffer.itemsize
+        for axis in range(buffer.ndim):
+            reach = (buffer.shape[axis] - 1) * buffer.strides[axis]
+            low += min(reach, 0)
+            high += max(reach, 0)
+        self.host = array
+        self.address = cython.cast(cython.size_t, buffer.buf) + low
+        self.nbytes = high - low
+        self.is_dense = PyBuffer_IsContiguous(cython.address(buffer), b"C")
+        PyBuffer_Release(cython.address(buffer))
+        return 0
+
+    def point_at(self, address: int) -> None:
+        cython.cast(Addresses, self.at)[0] = address
+
+
+def new_use(argument: Any, label: str, reads: bool, writes: bool, at: int) -> Use:
+    use = Use.__new__(Use)
+    use.argument = use.array = argument
+    use.label = label
+    use.reads = reads
+    use.writes = writes
+    use.at = at
+    use.alignment = 1
+    return use
+
+
+class Work:
+    """A kernel call, a copy, a fill or a whole pipeline."""
+
+    if TYPE_CHECKING:
+        uses: list[Use]
+
+    def enqueue(self, stream: int) -> None:
+        raise NotImplementedError
+
+    def duplicate(self, replacements: dict[int, Any]) -> Work:
+        """The same work with its arrays checked again. One whose id is a key gives way to that value."""
+        raise NotImplementedError
+
+    def enqueue_in_order(self, stream: Stream) -> int:
+        """The work waits for each array's own stream, and that stream then waits for the work."""
+        others: list[Stream] | None = None
+        must_hold = is_tracked = False
+        for use in self.uses:
+            must_hold |= use.lease is not None
+            if use.has_stream and use.stream != stream.handle:
+                other = stream.state.borrow(use.stream)
+                if others is None:
+                    others = []
+                if other not in others:
+                    others.append(other)
+                    stream.follow(other)
+        # After those, since following a capturing stream draws this one into the capture.
+        for use in self.uses:
+            if use.memory is not None:
+                is_tracked = True
+                use.memory.claim(stream, use.writes)
+        try:
+            self.enqueue(stream.handle)
+        finally:  # A wrapper may fail with some of its work already queued.
+            if is_tracked and not stream.is_durable and not stream.is_capturing():
+                stream.mark()
+            if others is not None:
+                for other in others:
+                    # Following a capturing stream that it did not start would draw it into the capture.
+                    if other.is_capturing() or not stream.is_capturing():
+                        other.follow(stream)
+            # A framework may hand a dropped array's memory to a stream that has not waited.
+            if must_hold or others is not None:
+                reaper.hold(stream, self.uses)
+        for use in self.uses:
+            if use.writes and use.framework is not None:
+                use.framework.mark_written([use.array])
+        return 0
