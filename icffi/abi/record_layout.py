@@ -39,7 +39,8 @@ def dtype_for(type_: Type) -> np.dtype[Any]:
 def _record(fields: list[tuple[str, np.dtype[Any], int]], size: int) -> np.dtype[Any]:
     names, formats, offsets = map(list, zip(*fields, strict=True)) if fields else ([], [], [])
     layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": size}
-    return np.dtype(layout)
+    record: np.dtype[Any] = np.dtype(layout)
+    return record
 
 
 def _from_ctypes(ctype: Any) -> np.dtype[Any]:

@@ -71,9 +71,8 @@ def _float_bytes(real: float, dtype: np.dtype[Any]) -> bytes:
         import ml_dtypes
 
         # The types with no infinity and no NaN saturate instead.
-        fits = abs(real) <= float(ml_dtypes.finfo(dtype).max) or abs(real) < abs(back) * (
-            1 + 2.0 ** -(ml_dtypes.finfo(dtype).nmant + 2)
-        )
+        limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+        fits = abs(real) <= float(limits.max) or abs(real) < abs(back) * (1 + 2.0 ** -(limits.nmant + 2))
     else:
         fits = math.isfinite(back) or back == real or (math.isnan(real) and math.isnan(back))
     if not fits:

@@ -174,7 +174,7 @@ class ArraySlot(Slot):
         raise NotImplementedError
 
     def add_use(self, value: Any, view: ViewPointer, at: Bytes, call: Call) -> Use:
-        use = new_use(value, self.label, self.reads, self.writes, cython.cast(cython.size_t, at))
+        use: Use = new_use(value, self.label, self.reads, self.writes, cython.cast(cython.size_t, at))
         use.slot = self
         use.alignment = self.alignment
         low, high = 0, view.count

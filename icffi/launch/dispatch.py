@@ -68,7 +68,8 @@ class Plan:
 
     def __init__(self, library: SharedObject, signature: Signature) -> None:
         self.signature = signature
-        slots, names, every_offset = [], [], [0]
+        slots: list[Slot] = []
+        names, every_offset = [], [0]
         self.results: list[tuple[int, int, int, Callable[[bytes], Any]]] = []
         end: Any = cython.sizeof(IcffiLaunchParams)
         for name, type_ in signature.parameters:
@@ -176,7 +177,7 @@ class Plan:
             call = self.read(cython.address(arguments), scope, frame, mode)
             if not call.needs_uses:
                 call.enqueue(call.handle)
-                if call.written_framework is not None:
+                if call.written is not None and call.written_framework is not None:
                     call.written_framework.mark_written(call.written)
                 return self.result_of(call)
 

@@ -49,8 +49,8 @@ class Library:
             here = [f"sm_{number}" for number in gpus.architectures()]
             for name, words in self.description.limits.items():
                 if here and only.narrow(words, "cuda", here) is None:
-                    reason = f"its source has ICFFI_ONLY({', '.join(words)}) and this machine has {', '.join(here)}"
-                    absent.setdefault(name, reason)
+                    limit = f"its source has ICFFI_ONLY({', '.join(words)})"
+                    absent.setdefault(name, f"{limit} and this machine has {', '.join(here)}")
         for name, members in self.description.overloads.items():
             if all(member in absent for member in members):
                 absent[name] = absent[members[0]]

@@ -59,7 +59,7 @@ def class_for(type_: Type) -> Any:
             for name, value in type_.values
             if not name.endswith("_") or name[0] != "_"
         }
-        return enum.IntEnum(type_.name, names)  # type: ignore[misc]
+        return enum.IntEnum(type_.name, names)
     import dataclasses
 
     fields = []

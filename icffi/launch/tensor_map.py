@@ -31,7 +31,7 @@ class TensorMap:
     """Describes a device array and the box that one TMA copy moves. It keeps the array alive.
 
     `box` follows the array's own axis order, last axis fastest; coordinates in the kernel go the other way.
-    `swizzle` and `l2_promotion` are in bytes. Elements outside the array load as zero, or NaN with `nan_fill`.
+    `swizzle` and `l2_promotion` are in bytes. Items outside the array load as zero, or NaN with `nan_fill`.
     The array counts as written unless the map is `read_only`.
     """
 

@@ -238,9 +238,8 @@ class StructSlot(Slot):
         if type(value) is self.own_class:
             return self.fill_fields(value.__dict__, at, call)
         if hasattr(type(value), "__dataclass_fields__"):
-            return self.fill_fields(
-                {name: getattr(value, name) for name in field_names(type(value))}, at, call
-            )
+            class_: Any = type(value)
+            return self.fill_fields({name: getattr(value, name) for name in field_names(class_)}, at, call)
         if isinstance(value, dict):
             return self.fill_fields(dict(value), at, call)
         if not isinstance(value, ctypes.Structure | np.void):

@@ -153,7 +153,7 @@ class DevicePointer(Resident):
 class DeviceArray(Resident):
     """A C-contiguous array on a device. Make one with icffi.empty, zeros, to_device or from_dlpack.
 
-    It remembers the streams that used it, so using, reading, exporting or freeing it needs no events of yours.
+    It remembers the streams that used it, so using, reading, exporting or freeing it needs no events.
     """
 
     def __init__(self) -> None:
@@ -204,7 +204,8 @@ class DeviceArray(Resident):
         return array
 
     def stream_of(self, stream: Any) -> Stream:
-        return pick_stream(stream, self.memory.writer.state)
+        chosen: Stream = pick_stream(stream, self.memory.writer.state)
+        return chosen
 
     def check_writable(self) -> int:
         if self.view.read_only:
@@ -338,7 +339,8 @@ class MemoryWork(Work):
 
     def use_of(self, argument: Any, index: int) -> Use:
         at = cython.cast(cython.size_t, cython.address(self.pointers[index]))
-        use = new_use(argument, "the source" if index else "the destination", index == 1, index == 0, at)
+        label = "the source" if index else "the destination"
+        use: Use = new_use(argument, label, index == 1, index == 0, at)
         if isinstance(argument, DeviceArray):
             array = argument
             if use.writes:

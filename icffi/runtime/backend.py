@@ -65,8 +65,8 @@ class Backend(Protocol):
     def milliseconds_between(self, start: int, end: int) -> float: ...
 
     def capture(self, stream: int, enqueue: Callable[[int], None], graph: int | None) -> int:
-        """Calls `enqueue` with a stream on which nothing runs. Returns the work as a graph: `graph` updated in
-        place if it can be, else a new one that replaces it. With None for `graph`, the work is thrown away."""
+        """Calls `enqueue` with a stream on which nothing runs. Returns the work as a graph: `graph` updated
+        in place if it can be, else a new one that replaces it. With None for `graph`, the work is dropped."""
 
     def launch_graph(self, graph: int, stream: int) -> None: ...
     def destroy_graph(self, graph: int) -> None: ...

@@ -65,7 +65,8 @@ class CpuBackend:
 
     def set_words(self, address: int, value: int, width: int, count: int, stream: int) -> None:
         if stream != _CAPTURING_STREAM:
-            np.frombuffer((ctypes.c_char * (width * count)).from_address(address), f"u{width}")[:] = value
+            memory = memoryview((ctypes.c_char * (width * count)).from_address(address))
+            np.frombuffer(memory, f"u{width}")[:] = value
 
     def create_stream(self, priority: int) -> int:
         return next(self._handles)

@@ -94,7 +94,7 @@ def host_array(view: ViewPointer, owner: object) -> NDArray[Any]:
     """A NumPy array over host memory that `owner` keeps alive. NumPy's own import lacks the ml_dtypes."""
     axes = range(view.ndim)
     shape = tuple([view.shape[axis] for axis in axes])
-    dtype = dtypes.dtype_of(view.code) if not view.dtype else cython.cast(object, view.dtype)
+    dtype: Any = dtypes.dtype_of(view.code) if not view.dtype else cython.cast(object, view.dtype)
     if not view.count:
         return np.empty(shape, dtype)
     interface = {
@@ -104,7 +104,8 @@ def host_array(view: ViewPointer, owner: object) -> NDArray[Any]:
         "shape": shape,
         "strides": tuple([view.strides[axis] * view.item_size for axis in axes]) if view.strides else None,
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
+    array: NDArray[Any] = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
+    return array
 
 
 class Imported:

@@ -73,7 +73,7 @@ def perform(work: Work, stream: Stream) -> int:
     if pipeline is not None:
         pipeline.add_work(work, stream)
         return 0
-    staging = plan(work.uses)
+    staging: Staging | None = plan(work.uses)
     if staging is None:
         return work.enqueue_in_order(stream)
     if stream.state.is_asynchronous and staging.fits_one_block():

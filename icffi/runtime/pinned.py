@@ -124,10 +124,11 @@ give_block = _idle_blocks.append
 
 class _Returner:
     def __init__(self, block: Block) -> None:
-        self._give_back = lambda give=give_block: give(block)
+        self._block = block
+        self._give = give_block  # At exit, the module's names may go first.
 
     def __del__(self) -> None:
-        self._give_back()
+        self._give(self._block)
 
 
 def give_block_later(block: Block, stream: Stream, also_hold: object) -> None:

@@ -18,11 +18,11 @@ from icffi.runtime.job import Job
 from icffi.runtime.recording import Recording
 from icffi.runtime.staging import Staging
 from icffi.runtime.stream import DeviceState, Stream, enter_scope, leave_scope
-from icffi.runtime.work import Work
+from icffi.runtime.work import Use, Work
 
 
 class Pipeline(Work):
-    """`with Pipeline() as pipe:` checks and records the calls inside, and runs nothing. `pipe.run()` runs them.
+    """`with Pipeline() as pipe:` checks and records the calls inside. `pipe.run()` runs them.
 
     It keeps its arrays alive. NumPy arguments are read and written at each run. Calls on different streams
     become parallel branches, ordered by the events between them and by the arrays that they share.
@@ -103,7 +103,7 @@ class Pipeline(Work):
                 staging.place(self.state)
             self.graph = self.recording.capture(self.state, self.graph)
         # Each array is ordered once a run, however many calls use it.
-        distinct = {}
+        distinct: dict[int, Use] = {}
         for use in uses:
             key = id(use.array if use.memory is None or use.framework is not None else use.memory)
             kept = distinct.get(key)
@@ -136,7 +136,8 @@ class Pipeline(Work):
                     stream, is_chosen = use.stream or None, True
         if stream is None and scope is None and self.state is not None:
             return self.state.default_stream
-        return pick_stream(stream, self.state)
+        chosen: Stream = pick_stream(stream, self.state)
+        return chosen
 
     def finish_last_job(self) -> int:
         """Every run shares one device copy of the host arrays."""
@@ -150,7 +151,7 @@ class Pipeline(Work):
         self.finish_last_job()
         for event in self.outside_events:
             event.hold_back_now(stream)
-        job = start_job(self, stream, self.staging)
+        job: Job = start_job(self, stream, self.staging)
         job.result = self.result
         if self.staging is not None:
             self.last_job = job

@@ -60,9 +60,9 @@ def benchmark(function: Mapping[str, Function], **options: Any) -> Comparison: .
 def benchmark(function: Function | Mapping[str, Function], **options: Any) -> Timing | Comparison:
     """Times a function of no arguments, or compares several given by name.
 
-    `clock="device"` times the work on `stream` with events; "host" times the calls themselves. Each of `rounds`
-    samples, after `warmup` unrecorded ones, starts on an idle device and is the mean of `batch` calls.
-    `cold_l2` evicts the L2 cache before each sample.
+    `clock="device"` times the work on `stream` with events; "host" times the calls themselves. Each of
+    `rounds` samples, after `warmup` unrecorded ones, starts on an idle device and is the mean of `batch`
+    calls. `cold_l2` evicts the L2 cache before each sample.
     """
     if isinstance(function, Mapping):
         return _compare(function, **options)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from icffi.errors import BuildError
 from icffi.paths import INCLUDE
+from icffi.toolchain.argument_files import include_line, write_response_file
 from icffi.toolchain.cache import digest
 from icffi.toolchain.compiler import (
     HOST_FLAGS,
@@ -22,7 +23,6 @@ from icffi.toolchain.compiler import (
     which,
 )
 from icffi.toolchain.host import common_arguments
-from icffi.toolchain.nvcc import _include_line, _write_response_file
 
 _DEFAULT = ("gfx90a",)
 _VARIABLES = (
@@ -78,7 +78,7 @@ class Hipcc(Compiler):
     ) -> None:
         from icffi.toolchain import process
 
-        _write_response_file(work / "user.cfg", users)
+        write_response_file(work / "user.cfg", users)
         command = [
             *(f"--offload-arch={arch}" for arch in settings.arch),
             "--config",
@@ -101,7 +101,7 @@ class Hipcc(Compiler):
 
         work = output.parent
         unit = f"unit_{digest(str(source))[:8]}.cu"  # Clang names a file's static symbols after it
-        (work / unit).write_bytes(_include_line(source))
+        (work / unit).write_bytes(include_line(source))
         (work / "cuda").mkdir()
         for name, replacement in _HEADERS.items():
             (work / "cuda" / name).write_text(f"#include <{replacement}>\n")

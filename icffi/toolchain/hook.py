@@ -34,8 +34,9 @@ class _BuildKernels(Command):
             return
         for output, folder in zip(self.get_outputs(), self.libraries.values(), strict=True):
             try:
-                # A wheel runs elsewhere, so this machine's GPUs have no say.
+                # A wheel runs elsewhere, so this machine's GPUs and ICFFI_TARGET have no say.
                 options = self.options.copy()
+                options["target"] = options.get("target") or "cuda"
                 options["arch"] = resolve(folder, options).settings.arch or PORTABLE
                 build(folder, output, **options)
             except BuildError as error:

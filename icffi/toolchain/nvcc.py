@@ -6,11 +6,12 @@ names that icffi chose; the user's paths and defines reach the host compiler in 
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from icffi.errors import BuildError
 from icffi.toolchain import gpus
+from icffi.toolchain.argument_files import include_line, write_response_file
 from icffi.toolchain.cache import digest
 from icffi.toolchain.compiler import (
     HOST_FLAGS,
@@ -44,18 +45,6 @@ def gencode(architectures: Sequence[str]) -> list[str]:
         virtual = arch.replace("sm_", "compute_")
         flags += ["-gencode", f"arch={virtual},code={f'[{arch},{virtual}]' if arch == newest else arch}"]
     return flags
-
-
-def _write_response_file(path: Path, arguments: Iterable[str | Path]) -> None:
-    lines = (re.sub(r"""[\s'"\\]""", r"\\\g<0>", str(argument)) for argument in arguments)
-    path.write_bytes(os.fsencode("\n".join(lines)))
-
-
-def _include_line(source: Path) -> bytes:
-    for opening, closing in ('""', "<>"):
-        if closing not in str(source):
-            return os.fsencode(f"#include {opening}{source}{closing}\n")
-    raise BuildError(f'{source} has both " and > in its path, which no #include can spell; rename it')
 
 
 def _headers_read(work: Path) -> set[str]:
@@ -130,13 +119,13 @@ class Nvcc(Compiler):
         work = output.parent
         name = digest(str(source))[:8]  # nvcc names a file's static symbols after it
         unit = f"unit_{name}.cu"
-        (work / unit).write_bytes(_include_line(source))
+        (work / unit).write_bytes(include_line(source))
         pairs = (define.partition("=") for define in settings.defines)
         defines = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
         # The host compiler's last pass, which lacks __CUDACC__, reads text that is already expanded.
         (work / "defines.h").write_bytes(os.fsencode(f"#ifdef __CUDACC__\n{defines}#endif\n"))
         folders = (f"-I{folder}" for folder in settings.include)
-        _write_response_file(work / "host.rsp", [*HOST_FLAGS, "-include", "defines.h", *folders])
+        write_response_file(work / "host.rsp", [*HOST_FLAGS, "-include", "defines.h", *folders])
         flags = [*_FLAGS, *gencode(settings.arch), *settings.flags]
         if '"' not in "".join((str(source), *settings.include)):  # ptxas cannot read such a file's name
             flags.insert(0, "-lineinfo")
@@ -160,9 +149,9 @@ class Nvcc(Compiler):
             (work / name).symlink_to(path)
         folders = [self._root / "lib64", self._root / "lib"]  # the wheels' nvcc does not look in its own lib
         libraries = [*link_arguments(settings, folders), *(f"-L{folder}" for folder in folders)]
-        _write_response_file(work / "host.rsp", [*LINK_FLAGS, "-Wl,--exclude-libs,ALL"])
+        write_response_file(work / "host.rsp", [*LINK_FLAGS, "-Wl,--exclude-libs,ALL"])
         # nvcc puts -Xlinker's argument after the objects, where the host compiler expands it.
-        _write_response_file(work / "libraries.rsp", ["--as-needed", *libraries])
+        write_response_file(work / "libraries.rsp", ["--as-needed", *libraries])
         mode = [*gencode(settings.arch), "-Xcompiler=-fPIC"] if settings.rdc else ["--no-device-link"]
         files = ["-o", output.name, *names, "-Xcompiler=@host.rsp", "-Xlinker=@libraries.rsp"]
         self._run(["-shared", "--cudart=static", *mode, *files, *settings.flags], work)
