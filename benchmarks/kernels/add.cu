@@ -1,0 +1,36 @@
+#include <icffi.h>
+
+#include "add.cuh"
+
+using icffi::In, icffi::LaunchParams, icffi::Overwrite;
+
+__global__ void add_strided_kernel(const float* a, const float* b, float* out, uint64_t n) {
+  for (uint64_t i : icffi::grid_stride(n)) out[i] = a[i] + b[i];
+}
+
+ICFFI_KERNEL(add)(LaunchParams p, In<float> a, In<float> b, Overwrite<float> out) {
+  ICFFI_REQUIRE(a.len == out.len && b.len == out.len);
+  return icffi::launch(icffi::cover(p, out.len), add_kernel, a.ptr, b.ptr, out.ptr, out.len);
+}
+
+ICFFI_KERNEL(add_strided)(LaunchParams p, In<float> a, In<float> b, Overwrite<float> out) {
+  ICFFI_REQUIRE(a.len == out.len && b.len == out.len);
+  return icffi::launch(icffi::cover_strided(p, out.len), add_strided_kernel, a.ptr, b.ptr, out.ptr, out.len);
+}
+
+ICFFI_KERNEL(add_chevrons)(LaunchParams p, In<float> a, In<float> b, Overwrite<float> out) {
+  ICFFI_REQUIRE(a.len == out.len && b.len == out.len);
+  add_kernel<<<(out.len + 255) / 256, 256, 0, p.stream>>>(a.ptr, b.ptr, out.ptr, out.len);
+  return cudaGetLastError();
+}
+
+ICFFI_KERNEL(check_only)(LaunchParams p, In<float> a, In<float> b, Overwrite<float> out) {
+  ICFFI_REQUIRE(a.len == out.len && b.len == out.len);
+  return cudaSuccess;
+}
+
+// What a C++ program pays for its launches.
+ICFFI_KERNEL(add_in_a_loop)(LaunchParams p, In<float> a, In<float> b, Overwrite<float> out, int count) {
+  for (int i = 0; i < count; ++i) ICFFI_TRY(icffi_add_chevrons(p, a, b, out));
+  return cudaSuccess;
+}
