@@ -65,16 +65,15 @@ def each(convert: Callable[[torch.Tensor], Any], sets: list[list[torch.Tensor]])
     return [[convert(tensor) for tensor in tensors] for tensors in sets]
 
 
-def main() -> None:
+def compare_on(stream: torch.cuda.Stream) -> None:
     lib, tvm, cases = icffi.load(peers.KERNELS), peers.tvm_module(), Cases()
     # No two neighbours need the same number of blocks.
     block_counts = random.Random(1).sample(range(2, 64), 2 * SETS)
     same, mixed = tensors_of([SIZE] * SETS), tensors_of([256 * count - 3 for count in block_counts])
-    stream = torch.cuda.Stream()
     own = each(icffi.from_dlpack, same)
     pointers = each(lambda tensor: icffi.DevicePointer(tensor.data_ptr(), SIZE, "float32"), same)
 
-    with torch.cuda.stream(stream), cupy.cuda.Stream.from_external(stream):
+    with torch.cuda.stream(stream), cupy.cuda.ExternalStream(stream.cuda_stream):
         cases.add(TVM, tvm.add, same, same)
         cases.add("icffi, torch tensors", lib.add, same, same, TVM)
         cases.add("icffi.builtin, torch tensors", icffi.builtin.vector_add_f32, same, same, TVM)
@@ -103,6 +102,13 @@ def main() -> None:
         cases.add(TVM_TORCH_DISPATCH, tvm.check_only, same)
         cases.add("icffi, dispatch alone, torch tensors", lib.check_only, same, peer=TVM_TORCH_DISPATCH)
         cases.report()
+
+
+def main() -> None:
+    print(f"{icffi.Device().name}; icffi's own arrays are always on the default stream")
+    for name, stream in {"the default": torch.cuda.default_stream(), "a side": torch.cuda.Stream()}.items():
+        print(f"-- on {name} stream")
+        compare_on(stream)
 
 
 if __name__ == "__main__":

@@ -71,8 +71,8 @@ ICFFI_COLD cudaError_t refuse(const Part&... parts) {
 ICFFI_COLD inline cudaError_t pass_on(int code, bool from_runtime, const char* expression, const char* file,
                                       int line) {
   cudaError_t status = static_cast<cudaError_t>(code);
-  // A refusal from icffi::launch or from another wrapper keeps its own words.
-  if (from_runtime && failure.status == status && failure.kind) return status;
+  // A failure inside icffi::launch or another wrapper keeps its own words.
+  if (from_runtime && failure.status == status && failure.length) return status;
   begin_failure(status, from_runtime ? nullptr : "status");
   const char* slash = strrchr(file, '/');
   explain("%s returned %d at %s:%d", expression, code, slash ? slash + 1 : file, line);

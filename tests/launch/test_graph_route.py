@@ -1,0 +1,189 @@
+"""The cached graph behind icffi::launch must be indistinguishable from a plain launch."""
+
+import contextlib
+import random
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import icffi
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def fresh(routes, tmp_path):
+    """A copy of the library that has never launched, so its slots are all free."""
+    return icffi.load(shutil.copy(routes.path, tmp_path / "fresh.so"))
+
+
+@contextlib.contextmanager
+def blocked(lib, stream):
+    """The stream is busy until the block ends."""
+    gate = icffi.pinned(1, "uint32")
+    gate[0] = 0
+    lib.wait_at(gate.ctypes.data, 20, stream=stream)
+    try:
+        yield
+    finally:
+        gate[0] = 1
+        stream.synchronize()
+
+
+def counters(count=1):
+    return icffi.zeros(count, "uint64")
+
+
+@pytest.mark.parametrize("is_default", [True, False])
+def test_queued_launches_keep_their_order_arguments_and_geometry(fresh, is_default):
+    stream = icffi.current_stream() if is_default else icffi.Stream()
+    state, expected, choose = counters(), 0, random.Random(0).choice
+    fresh.graph_launches(False)
+    for _ in range(20_000):
+        value, grid, block, shared = (
+            choose([0, 1]),
+            choose([1, 1, 7]),
+            choose([32, 32, 96]),
+            choose([0, 0, 64]),
+        )
+        fresh.mix(state, value, grid=grid, block=block, shared_mem=shared, stream=stream)
+        expected = (expected * 31 + value + grid + block + shared) % 2**64
+    assert state.numpy()[0] == expected
+    assert fresh.graph_launches(False) > 5000
+
+
+def test_wide_parameters_are_updated_whole(fresh):
+    out = counters()
+    fresh.graph_launches(False)
+    for value in range(5):
+        fresh.last_word(out, 0, value)
+        assert out.numpy()[0] == value
+    assert fresh.graph_launches(False) > 0
+
+
+def test_nothing_is_launched_with_old_arguments_after_a_failed_update(fresh):
+    out = counters()
+    for fails, value in [(False, 1), (False, 2), (False, 4), (True, 8), (True, 8), (False, 8), (False, 16)]:
+        fresh.graph_launches(fails)
+        fresh.add(out, value)
+    assert out.numpy()[0] == 47
+
+
+def test_direct_turns_the_route_off(routes, run_python):
+    script = f"""
+        import icffi
+        lib, out = icffi.load({str(routes.path)!r}), icffi.zeros(1, "uint64")
+        lib.graph_launches(False)
+        for _ in range(5): lib.add(out, 1)
+        print(out.numpy()[0], lib.graph_launches(False))
+    """
+    assert run_python(script, ICFFI_LAUNCH="direct").stdout == "5 0\n"
+
+
+def test_threads_that_share_a_kernel_and_a_stream_keep_their_own_arguments(fresh):
+    out = counters(8 * 2000)
+
+    def work(thread):
+        for index in range(thread, out.size, 8):
+            fresh.store(out, index, index + 1)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+    assert np.array_equal(out.numpy(), np.arange(out.size) + 1)
+
+
+def test_a_busy_stream_holds_up_neither_the_host_nor_other_streams(fresh):
+    busy, late = icffi.Stream(), counters()
+    fresh.add(late, 1, stream=busy)
+    streams = [icffi.Stream() for _ in range(100)]
+    outs = [counters() for _ in streams]
+    icffi.synchronize()
+    with blocked(fresh, busy):
+        for _ in range(3):
+            fresh.add(late, 1, stream=busy)
+        # More streams than slots, and for long enough that the busy one's slot goes stale.
+        for _ in range(30):
+            for stream, out in zip(streams, outs, strict=True):
+                fresh.add(out, 1, stream=stream)
+        # The hardware has few queues, so some streams share the busy one's. A shared slot would stop the
+        # others too.
+        assert not busy.query()
+        assert sum(map(ends_soon, streams)) > 75
+    assert [out.numpy()[0] for out in [late, *outs]] == [4] + [30] * 100
+
+
+def ends_soon(stream):
+    with contextlib.suppress(icffi.WaitTimeoutError):
+        stream.synchronize(0.1)
+    return stream.query()
+
+
+def test_slots_come_back_from_destroyed_streams(fresh):
+    out = counters()
+    for _ in range(100):
+        with icffi.Stream():
+            fresh.add(out, 1)
+    before = fresh.graph_launches(False)
+    with icffi.Stream() as stream:
+        for _ in range(3000):
+            fresh.add(out, 1)
+            stream.synchronize()
+    assert out.numpy()[0] == 3100
+    assert fresh.graph_launches(False) - before > 1000
+
+
+def test_the_very_first_launch_may_be_captured(fresh, torch):
+    out, graph = torch.zeros(1, dtype=torch.uint64, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        fresh.add(out, 3)
+        fresh.add(out, 4)
+    assert out.item() == 0
+    fresh.add(out, 100)
+    graph.replay()
+    graph.replay()
+    assert out.item() == 114
+
+
+def test_scratch_may_be_captured(torch):
+    x, out = torch.ones(1 << 20, device="cuda"), torch.zeros(1, device="cuda")
+    kernel, graph = icffi.load(icffi.paths.KERNELS, target="cuda").reduce_sum_f32, torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        kernel(x, out)
+    for value in (1, 2):
+        x.fill_(value)
+        graph.replay()
+        assert out.item() == value << 20
+
+
+def test_a_first_launch_leaves_another_threads_capture_alone(fresh, torch):
+    x, graph, stream, out = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph(), icffi.Stream(), counters()
+    out.fill(0, stream=stream)
+    thread = threading.Thread(target=lambda: [fresh.add(out, 1, stream=stream) for _ in range(3)])
+    with torch.cuda.graph(graph):
+        x += 1
+        thread.start()
+        thread.join()
+    graph.replay()
+    assert (x.item(), out.numpy()[0]) == (1, 3)
+
+
+def test_each_cluster_size_is_its_own(fresh):
+    if icffi.Device().capability < (9, 0):
+        pytest.skip("needs Hopper or later")
+    out = counters()
+    for size in (0, 0, 2, 4, 0, 2):
+        fresh.cluster_size(out, size)
+        assert out.numpy()[0] == max(size, 1)
+
+
+def test_cooperative_and_dependent_launches(fresh):
+    values, count = icffi.to_device(np.arange(16, dtype="uint64")), counters()
+    for _ in range(3):
+        fresh.rotate(values)
+    for _ in range(200):
+        fresh.count_dependently(count)
+    assert np.array_equal(values.numpy(), np.roll(np.arange(16), -3))
+    assert count.numpy()[0] == 200
