@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from icffi import interop as interop
     from icffi.abi.mirror import BufferDesc, LaunchParams
     from icffi.errors import (
         AbiError,
@@ -65,6 +66,7 @@ _MODULES = {
     "runtime.timing": ("benchmark",),
     "toolchain.builder": ("build",),
 }
+_SUBMODULES = ("interop", "ops", "testing")
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = [
     "AbiError",
@@ -107,14 +109,14 @@ __all__ = [
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "builtin", "testing"]
+    return [*__all__, "builtin", *_SUBMODULES]
 
 
 def _find(name: str) -> Any:
     if name == "builtin":
         found = importlib.import_module("icffi.launch.loading").load_builtin()
-    elif name == "testing":
-        found = importlib.import_module("icffi.testing")
+    elif name in _SUBMODULES:
+        found = importlib.import_module(f"icffi.{name}")
     elif name in _HOMES:
         found = getattr(importlib.import_module(f"icffi.{_HOMES[name]}"), name)
     else:

@@ -41,6 +41,10 @@ from icffi.runtime.work import Framework, Use
 if TYPE_CHECKING:
     from cython.cimports.icffi.launch.readers import Reading, ReadingPointer
 
+HIDDEN_FROM_AUTOGRAD = (
+    "is written but requires grad, and autograd cannot see the kernel: call it under torch.no_grad() or "
+    "inside a torch.autograd.Function"
+)
 
 _readers: dict[type, Reader] = {}
 _dtypes: dict[Any, tuple[int, int]] = {}
@@ -188,10 +192,7 @@ class TorchReader(ExchangeReader):
                 "is lazily conjugated, so its memory is not its values: call .resolve_conj()"
             )
         if writes and not is_integer and not is_bool and array.requires_grad and self.torch.is_grad_enabled():
-            raise ArgumentValueError(
-                "is written but requires grad, and autograd cannot see the kernel: call it under "
-                "torch.no_grad() or inside a torch.autograd.Function"
-            )
+            raise ArgumentValueError(HIDDEN_FROM_AUTOGRAD)
         return imported
 
     def current_stream(self, kind: int, device: int) -> int:

@@ -1,0 +1,229 @@
+"""Kernel calls inside torch.compile. Each becomes a custom op, whose schema follows from the description."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import gc
+import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from icffi.abi.description import Type, free_name
+from icffi.abi.dtypes import ELEMENTS
+from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
+from icffi.interop import forms
+from icffi.interop.forms import Form, split
+from icffi.launch.dispatch import Kernel
+from icffi.launch.library import Library
+from icffi.launch.python_types import DEFAULT
+from icffi.launch.readers import HIDDEN_FROM_AUTOGRAD
+
+# What holds a Result of each NumPy kind on its way through the graph.
+_RESULT_DTYPES = {"b": torch.bool, "i": torch.int64, "u": torch.int64, "f": torch.float64}
+
+_definitions = torch.library.Library("icffi", "FRAGMENT")
+_kernels: dict[int, Kernel] = {}
+_ops: dict[tuple[int, str], str] = {}
+_lock = threading.RLock()
+
+
+def register(library: Library) -> Library:
+    """Lets torch.compile trace calls of the library's kernels. Eager calls stay as they are."""
+    if not isinstance(library, Library):
+        raise ArgumentTypeError(f"register takes what icffi.load returns, got {type(library).__name__}")
+    with _lock:
+        _teach_dynamo()
+        # Dynamo cannot trace a first lookup. One that fails will fail again where it is used.
+        for name in library:
+            with suppress(Error):
+                kernel = library[name]
+                _kernels[id(kernel)] = kernel
+                getattr(library, name), getattr(library, f"icffi_{name}")
+        with suppress(Error):
+            for name in dir(library.types):
+                getattr(library.types, name, None)
+    return library
+
+
+def lazy_kernel(find: Callable[..., Kernel], *constants: Any) -> Callable[..., Any]:
+    """Inside a compiled function, stands for the kernel `find(*constants)`, which needs no `register`.
+
+    `find` runs once, during tracing, and is not itself traced. So it may build and load a library.
+    """
+    return partial(_call_op, _find_and_register(find, *constants), None)
+
+
+def op_for(kernel: Kernel, /, *args: Any, **keywords: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The op that torch.compile makes of this call, and its arguments: what library.opcheck takes."""
+    leaves: list[Any] = []
+    form = split((args, keywords), Tensor, leaves)
+    return getattr(torch.ops.icffi, _op_name(kernel, form)).default, tuple(leaves)
+
+
+@cache
+def _teach_dynamo() -> None:
+    """Dynamo traces an object's __call__ only if that is Python, and a real one would slow every eager call.
+
+    So this changes the class's attribute and leaves its C slot, which is what Python calls, as it is.
+    torch.compiler.substitute_in_graph cannot do the job: torch 2.11 does not apply it to __call__.
+    """
+    (attributes,) = gc.get_referents(vars(Kernel))
+    attributes["__call__"] = _traced_call
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(Kernel))
+
+
+def _traced_call(kernel: Kernel, /, *args: Any, **keywords: Any) -> Any:
+    return _call_op(id(kernel), kernel, *args, **keywords)
+
+
+@torch.compiler.assume_constant_result
+def _find_and_register(find: Callable[..., Kernel], *constants: Any) -> int:
+    kernel = find(*constants)
+    _kernels[id(kernel)] = kernel
+    return id(kernel)
+
+
+def _call_op(identity: int, kernel: Kernel | None, /, *args: Any, **keywords: Any) -> Any:
+    if not is_compiling():
+        return _call_eagerly(identity, kernel, args, keywords)
+    leaves: list[Any] = []
+    name, obstacle = _op_or_obstacle(identity, split((args, keywords), Tensor, leaves))
+    if obstacle:
+        torch._dynamo.graph_break(msg=obstacle)
+        return _call_eagerly(identity, kernel, args, keywords)
+    results = getattr(torch.ops.icffi, name).default(*leaves)
+    if isinstance(results, tuple):
+        return (*[each.item() for each in results],)
+    return None if results is None else results.item()
+
+
+@torch.compiler.disable
+def _call_eagerly(identity: int, kernel: Kernel | None, args: Any, keywords: dict[str, Any]) -> Any:
+    return (kernel or _kernels[identity])(*args, **keywords)
+
+
+@torch.compiler.assume_constant_result
+def _op_or_obstacle(identity: int, form: Form) -> tuple[str, str]:
+    if identity not in _kernels:
+        return "", "pass this kernel's library to icffi.interop.torch.register first"
+    if not isinstance(_kernels[identity], Kernel):  # It is absent here, and the eager call says why.
+        return "", repr(_kernels[identity])
+    try:
+        return _op_name(_kernels[identity], form), ""
+    except Error as error:
+        return "", str(error)
+
+
+def _op_name(kernel: Kernel, form: Form) -> str:
+    """One op for each kernel and each way to nest its arguments."""
+    key = id(kernel), repr(form)  # Unlike ==, repr tells an enum from its number.
+    with _lock:
+        if key not in _ops:
+            _ops[key] = _define(kernel, form)
+    return _ops[key]
+
+
+def _define(kernel: Kernel, form: Form) -> str:
+    arguments, written = _schema_arguments(kernel, form)
+    dtypes = _result_dtypes(kernel)
+    name = f"{_identifier(kernel.__name__)}_{forms.stable_key(kernel, repr(form))}"
+    # Inductor may otherwise hand over other strides than the eager call would get.
+    tags = [torch.Tag.pt2_compliant_tag, getattr(torch.Tag, "needs_exact_strides", None)]
+    if dtypes:  # A replay would not run the wrapper.
+        tags.append(getattr(torch.Tag, "cudagraph_unsafe", None))
+    _definitions.define(
+        f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * len(dtypes))})",
+        tags=[tag for tag in tags if tag is not None],
+    )
+
+    def fake(*leaves: Any) -> Any:
+        for index, label in written.items():
+            if leaves[index].requires_grad and torch.is_grad_enabled():
+                raise ArgumentValueError(f"{kernel.__name__}: parameter {label} {HIDDEN_FROM_AUTOGRAD}")
+        return _returned([torch.empty((), dtype=dtype, device="cpu") for dtype in dtypes])
+
+    _definitions.impl(name, _implementation(kernel, form, dtypes), "CompositeExplicitAutograd")
+    _definitions.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    torch.library.register_fake(f"icffi::{name}", fake, lib=_definitions)
+    if not written:  # It must be called for some effect that the compiler cannot see, and would drop.
+        from torch._higher_order_ops import effects
+
+        effects._register_effectful_op(getattr(torch.ops.icffi, name).default, effects._EffectType.ORDERED)
+    return name
+
+
+def _identifier(text: str) -> str:
+    return re.sub(r"\W+", "_", text, flags=re.ASCII).rstrip("_")
+
+
+def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, str]]:
+    """One for each leaf, and the labels of the written ones by their positions."""
+    arguments: dict[str, str] = {}
+    written: dict[int, str] = {}
+    for (_, *steps), end in forms.ends(form):
+        places = forms.described(kernel.signatures, tuple(steps))
+        label = forms.spelled(places[0][0] if places else tuple(steps))
+        if label == "stream" and end != ("constant", None):
+            raise ArgumentTypeError(
+                f"{kernel.__name__}: a compiled call runs on torch's stream: drop stream="
+            )
+        if end[0] == "constant":
+            if end[1] is not DEFAULT and not isinstance(end[1], str | bytes | range | enum.Enum | None):
+                raise ArgumentTypeError(
+                    f"{kernel.__name__}: a compiled call takes tensors and plain Python values, but "
+                    f"parameter {label} is a {type(end[1]).__name__}"
+                )
+            continue
+        kind = "Tensor" if end[0] == "array" else "Scalar"
+        if kind == "Tensor" and any(forms.is_written(type_) for _, type_ in places):
+            kind = f"Tensor(a{len(written)}!)"
+            written[len(arguments)] = label
+        arguments[free_name(_identifier(label if places or label[0].isalpha() else "extra"), arguments)] = (
+            kind
+        )
+    return [f"{kind} {name}" for name, kind in arguments.items()], written
+
+
+def _result_dtypes(kernel: Kernel) -> list[torch.dtype]:
+    def dtype_for(type_: Type) -> torch.dtype:
+        element = ELEMENTS[type_.name] if type_.kind == "scalar" else None
+        if element is None or element.is_vector or element.dtype.kind not in _RESULT_DTYPES:
+            raise ArgumentTypeError(f"{kernel.__name__}: a compiled call cannot return a {type_}")
+        return _RESULT_DTYPES[element.dtype.kind]
+
+    first, *others = (
+        [dtype_for(type_.inner) for _, type_ in signature.parameters if type_.kind == "result"]
+        for signature in kernel.signatures
+    )
+    if any(each != first for each in others):
+        raise ArgumentTypeError(f"{kernel.__name__}: a compiled call needs overloads that return alike")
+    return first
+
+
+def _returned(tensors: list[Tensor]) -> Any:
+    return None if not tensors else tensors[0] if len(tensors) == 1 else tuple(tensors)
+
+
+def _implementation(kernel: Kernel, form: Form, dtypes: list[torch.dtype]) -> Callable[..., Any]:
+    positional, named = form[1]
+    if not dtypes and not named[1] and all(len(each) == 1 for each in positional[1]):
+        return kernel
+    join = forms.joiner(form)
+
+    def run(*leaves: Any) -> Any:
+        args, keywords = join(iter(leaves))
+        result = kernel(*args, **keywords)
+        if not dtypes:
+            return None
+        values = zip(result if len(dtypes) > 1 else [result], dtypes, strict=True)
+        return _returned([torch.tensor(value, dtype=dtype, device="cpu") for value, dtype in values])
+
+    return run
