@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
 from icffi.abi.c_types cimport Axes, DLPackExchangeAPI, DLTensor, View
+from icffi.launch.torch_state cimport TorchState
 from icffi.runtime.dlpack cimport Imported
 from icffi.runtime.work cimport Framework, Use
 
@@ -43,9 +44,10 @@ cdef class ExchangeReader(Reader):
     cdef size_t current_stream(self, int kind, int device) except? 0
 
 cdef class TorchReader(ExchangeReader):
-    cdef object torch, increment_version
+    cdef object torch
+    cdef TorchState state
 
-    @cython.locals(imported=Imported, kind=uint32_t)
+    @cython.locals(imported=Imported)
     cdef object read(self, array, bint writes, Reading* reading)
     cdef size_t current_stream(self, int kind, int device) except? 0
     cdef int mark_written(self, list arrays) except -1

@@ -33,6 +33,7 @@ from cython.cimports.icffi.runtime.dlpack import import_array, measure, read_ten
 from icffi.abi import dtypes
 from icffi.abi.scalars import shown
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
+from icffi.launch.torch_state import state_for
 from icffi.runtime.backend import runtime_of
 from icffi.runtime.dlpack import is_on_host
 from icffi.runtime.stream import handle_of
@@ -167,11 +168,11 @@ class ExchangeReader(Reader):
 
 
 class TorchReader(ExchangeReader):
-    def __init__(self, array_type: type) -> None:
-        ExchangeReader.__init__(self, array_type)
+    def __init__(self, sample: Any) -> None:
+        ExchangeReader.__init__(self, type(sample))
         self.torch = sys.modules["torch"]
         self.watches_writes = True
-        self.increment_version = self.torch._C._increment_version
+        self.state = state_for(sample)
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         imported = None
@@ -180,18 +181,16 @@ class TorchReader(ExchangeReader):
         else:
             imported = import_array(array.detach(), -1 if array.is_cuda else None)
             reading.view = imported.view
-        # The export ignores these flags. Each costs time, so each is read only where it can be set.
-        kind = reading.view.code & 0xFF
-        is_integer, is_complex, is_bool = kind <= 1, kind == 5, kind == 6
-        if not is_bool and array.is_neg():
+        # The export ignores these flags.
+        if self.state.is_neg(array):
             raise ArgumentValueError(
                 "is lazily negated, so its memory is not its values: call .resolve_neg()"
             )
-        if is_complex and array.is_conj():
+        if self.state.is_conj(array):
             raise ArgumentValueError(
                 "is lazily conjugated, so its memory is not its values: call .resolve_conj()"
             )
-        if writes and not is_integer and not is_bool and array.requires_grad and self.torch.is_grad_enabled():
+        if writes and self.state.requires_grad(array) and self.torch.is_grad_enabled():
             raise ArgumentValueError(HIDDEN_FROM_AUTOGRAD)
         return imported
 
@@ -201,12 +200,8 @@ class TorchReader(ExchangeReader):
         return handle_of(self.torch.cuda.current_stream(device))
 
     def mark_written(self, arrays: list[Any]) -> int:
-        """So that autograd notices if it had saved the old values."""
-        if self.api:
-            self.increment_version(arrays)
-        else:
-            for array in arrays:
-                self.torch.autograd.graph.increment_version(array)
+        for array in arrays:
+            self.state.bump_version(array)
         return 0
 
 
@@ -337,7 +332,7 @@ def choose_reader(array: Any) -> Reader:
     if isinstance(array, np.ndarray):
         return NumPyReader()
     if is_instance_of(array, "torch", "Tensor"):
-        return TorchReader(type(array))
+        return TorchReader(array)
     if is_instance_of(array, "cupy", "ndarray"):
         return CuPyReader()
     if exchange_api(type(array)):

@@ -53,6 +53,7 @@ cdef int _target_kind
 cdef Stream wrap(DeviceState state, size_t handle)
 cpdef Scope current_scope()
 cpdef DeviceState device_state(int kind, int index=*)
+@cython.locals(text=cython.p_char)
 cdef int default_kind() except -1
 @cython.locals(scope=Scope, state=DeviceState, own=Stream)
 cpdef Stream pick_stream(stream, device=*, target=*)

@@ -40,7 +40,10 @@ def stream_for(memory: Memory, writes: bool) -> Stream:
 
 def chunk_size(nbytes: int) -> int:
     """Smaller transfers take smaller chunks, so that there is still something to overlap."""
-    return min(pinned.BLOCK_BYTES // pinned.CHUNKS, max(nbytes // 4 // 4096 * 4096, 1 << 19))
+    return min(
+        pinned.BLOCK_BYTES // pinned.CHUNKS,
+        max(nbytes // 4 // 4096 * 4096, cython.cast(cython.size_t, 1 << 19)),
+    )
 
 
 def transfer(memory: Memory, device: int, host: int, nbytes: int, uploads: bool, owner: object) -> None:

@@ -1,6 +1,5 @@
 """The cached graph behind icffi::launch must be indistinguishable from a plain launch."""
 
-import contextlib
 import random
 import shutil
 import threading
@@ -18,19 +17,6 @@ pytestmark = pytest.mark.gpu
 def fresh(routes, tmp_path):
     """A copy of the library that has never launched, so its slots are all free."""
     return icffi.load(shutil.copy(routes.path, tmp_path / "fresh.so"))
-
-
-@contextlib.contextmanager
-def blocked(lib, stream):
-    """The stream is busy until the block ends."""
-    gate = icffi.pinned(1, "uint32")
-    gate[0] = 0
-    lib.wait_at(gate.ctypes.data, 20, stream=stream)
-    try:
-        yield
-    finally:
-        gate[0] = 1
-        stream.synchronize()
 
 
 def counters(count=1):
@@ -95,30 +81,27 @@ def test_threads_that_share_a_kernel_and_a_stream_keep_their_own_arguments(fresh
     assert np.array_equal(out.numpy(), np.arange(out.size) + 1)
 
 
-def test_a_busy_stream_holds_up_neither_the_host_nor_other_streams(fresh):
-    busy, late = icffi.Stream(), counters()
-    fresh.add(late, 1, stream=busy)
-    streams = [icffi.Stream() for _ in range(100)]
-    outs = [counters() for _ in streams]
-    icffi.synchronize()
-    with blocked(fresh, busy):
-        for _ in range(3):
-            fresh.add(late, 1, stream=busy)
-        # More streams than slots, and for long enough that the busy one's slot goes stale.
-        for _ in range(30):
-            for stream, out in zip(streams, outs, strict=True):
-                fresh.add(out, 1, stream=stream)
-        # The hardware has few queues, so some streams share the busy one's. A shared slot would stop the
-        # others too.
+def test_a_slot_with_work_in_flight_goes_to_no_other_stream(routes, run_python):
+    script = f"""
+        import icffi
+        lib, gate = icffi.load({str(routes.path)!r}), icffi.pinned(1, "uint32")
+        busy, *others = streams = [icffi.Stream() for _ in range(4)]
+        outs = {{stream: icffi.zeros(1, "uint64", stream=stream) for stream in streams}}
+        gate[0] = 0
+        lib.add(outs[busy], 1, stream=busy)
+        lib.wait_at(gate.ctypes.data, 20, stream=busy)
+        lib.add(outs[busy], 1, stream=busy)
+        for stream in others:  # Each for long enough that the slots before it go stale.
+            for _ in range(11):
+                for _ in range(100):
+                    lib.add(outs[stream], 1, stream=stream)
+                stream.synchronize(10)
         assert not busy.query()
-        assert sum(map(ends_soon, streams)) > 75
-    assert [out.numpy()[0] for out in [late, *outs]] == [4] + [30] * 100
-
-
-def ends_soon(stream):
-    with contextlib.suppress(icffi.WaitTimeoutError):
-        stream.synchronize(0.1)
-    return stream.query()
+        gate[0] = 1
+        print(*(out.numpy()[0] for out in outs.values()))
+    """
+    # With fewer hardware queues, streams would wait for each other on any route.
+    assert run_python(script, CUDA_DEVICE_MAX_CONNECTIONS="32").stdout == "2 1100 1100 1100\n"
 
 
 def test_slots_come_back_from_destroyed_streams(fresh):
@@ -128,8 +111,9 @@ def test_slots_come_back_from_destroyed_streams(fresh):
             fresh.add(out, 1)
     before = fresh.graph_launches(False)
     with icffi.Stream() as stream:
-        for _ in range(3000):
-            fresh.add(out, 1)
+        for _ in range(60):
+            for _ in range(50):
+                fresh.add(out, 1)
             stream.synchronize()
     assert out.numpy()[0] == 3100
     assert fresh.graph_launches(False) - before > 1000

@@ -144,8 +144,9 @@ def test_the_example_runs_and_imports_no_framework(target, run_python):
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="needs a machine with no NVIDIA driver")
-def test_with_no_driver_the_cpu_target_runs_with_one_warning(run_python):
+def test_with_no_driver_the_cpu_target_runs_with_one_warning(run_python, monkeypatch):
     script = f"import icffi; print(icffi.load({str(CALLS)!r}).target, icffi.zeros(2).numpy())"
-    result = run_python(script, ICFFI_TARGET="")
+    monkeypatch.delenv("ICFFI_TARGET", raising=False)
+    result = run_python(script)
     assert result.stdout == "cpu [0. 0.]\n"
     assert result.stderr.count("there is no NVIDIA driver") == 1

@@ -1,0 +1,3 @@
+# Apart from torch_state.pxd, since only a C++ module may read `except +`.
+ctypedef unsigned char (*Flag)(void* tensor) noexcept  # C++ returns a bool in one byte
+ctypedef void (*Change)(void* tensor) except +

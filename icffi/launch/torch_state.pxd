@@ -1,0 +1,16 @@
+cdef class TorchState:
+    cdef object torch
+
+    cdef bint is_neg(self, tensor) except -1
+    cdef bint is_conj(self, tensor) except -1
+    cdef bint requires_grad(self, tensor) except -1
+    cdef int bump_version(self, tensor) except -1
+
+cdef class DirectTorchState(TorchState):
+    cdef size_t offset, read_neg, read_conj, read_inference, read_requires_grad, bump
+
+    cdef void* handle(self, tensor) noexcept
+    cdef bint is_neg(self, tensor) except -1
+    cdef bint is_conj(self, tensor) except -1
+    cdef bint requires_grad(self, tensor) except -1
+    cdef int bump_version(self, tensor) except -1

@@ -1,0 +1,84 @@
+# cython: annotation_typing=False, infer_types=True
+# distutils: language = c++
+"""What DLPack leaves out of a torch tensor: its lazy flags, and what autograd keeps on it."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from typing import Any
+
+import cython
+from cython.cimports.icffi.abi.c_types import Address, Addresses, Borrowed, Bytes
+from cython.cimports.icffi.launch.torch_functions import Change, Flag
+
+_SYMBOLS = (
+    "_ZN2at6native6is_negERKNS_6TensorE",
+    "_ZN2at6native7is_conjERKNS_6TensorE",
+    "_ZN2at6native12is_inferenceERKNS_6TensorE",
+    "_ZNK3c1010TensorImpl13requires_gradEv",
+    "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
+)
+
+
+class TorchState:
+    """Through Python, at 40 to 100 ns a question."""
+
+    def __init__(self) -> None:
+        self.torch = sys.modules["torch"]
+
+    def is_neg(self, tensor: Any) -> bool:
+        return bool(tensor.is_neg())
+
+    def is_conj(self, tensor: Any) -> bool:
+        return bool(tensor.is_conj())
+
+    def requires_grad(self, tensor: Any) -> bool:
+        return bool(tensor.requires_grad)
+
+    def bump_version(self, tensor: Any) -> int:
+        """So that autograd notices if it had saved the old values."""
+        self.torch.autograd.graph.increment_version(tensor)
+        return 0
+
+
+class DirectTorchState(TorchState):
+    """Through the C++ functions that those methods end in, at a few ns each."""
+
+    def __init__(self, offset: int, addresses: list[Any]) -> None:
+        self.offset = offset
+        self.read_neg, self.read_conj, self.read_inference, self.read_requires_grad, self.bump = addresses
+
+    def handle(self, tensor: Any) -> Address:
+        """The at::Tensor inside the Python object, which is one pointer to a TensorImpl."""
+        return cython.cast(Bytes, cython.cast(Borrowed, tensor)) + self.offset
+
+    def is_neg(self, tensor: Any) -> bool:
+        return bool(cython.cast(Flag, self.read_neg)(self.handle(tensor)))
+
+    def is_conj(self, tensor: Any) -> bool:
+        return bool(cython.cast(Flag, self.read_conj)(self.handle(tensor)))
+
+    def requires_grad(self, tensor: Any) -> bool:
+        implementation = cython.cast(Address, cython.cast(Addresses, self.handle(tensor))[0])
+        return bool(cython.cast(Flag, self.read_requires_grad)(implementation))
+
+    def bump_version(self, tensor: Any) -> int:
+        if not cython.cast(Flag, self.read_inference)(self.handle(tensor)):
+            cython.cast(Change, self.bump)(self.handle(tensor))
+        return 0
+
+
+def state_for(tensor: Any) -> TorchState:
+    """The direct way if this torch exports the functions and keeps its tensor where they expect it."""
+    core = sys.modules["torch"]._C
+    library = ctypes.CDLL(core.__file__)
+    with core.DisableTorchFunction():
+        implementation = tensor._cdata
+    for offset in range(object.__basicsize__, core._TensorBase.__basicsize__, 8):
+        is_there = ctypes.c_size_t.from_address(id(tensor) + offset).value == implementation
+        if is_there and all(hasattr(library, name) for name in _SYMBOLS):
+            return DirectTorchState(
+                offset, [ctypes.cast(library[name], ctypes.c_void_p).value for name in _SYMBOLS]
+            )
+    return TorchState()
