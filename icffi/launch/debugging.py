@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
 
 from icffi.abi.description import Signature
 from icffi.abi.shared_object import SharedObject
@@ -13,36 +11,32 @@ from icffi.errors import CudaError
 from icffi.launch.call import Call
 from icffi.runtime.backend import KINDS
 from icffi.runtime.stream import device_state
-
-
-def _is_on(variable: str) -> bool:
-    return os.environ.get(variable, "") not in ("", "0")
+from icffi.runtime.switches import is_on, traced_range
 
 
 def watcher(library: SharedObject, signature: Signature) -> Callable[[Call, int], None] | None:
-    waits = _is_on("ICFFI_SYNC") and library.description.target == "cuda"
-    traces = _is_on("ICFFI_TRACE")
-    if not waits and not traces:
+    waits = is_on("ICFFI_SYNC") and library.description.target == "cuda"
+    named_range = traced_range(signature.name)
+    if not waits and named_range is None:
         return None
-    named_range: Any = nullcontext()
-    if traces:
-        import nvtx
 
-        named_range = nvtx.annotate(signature.name, domain="icffi")
-
-    def watch(call: Call, handle: int) -> None:
-        with named_range:
+    def launch(call: Call, handle: int) -> None:
+        with named_range or nullcontext():
             call.enqueue_unwatched(handle)
-        if not waits:
-            return
+
+    def launch_and_wait(call: Call, handle: int) -> None:
         stream = device_state(KINDS["cuda"], call.device).borrow(handle)
+        if stream.is_capturing():
+            launch(call, handle)
+            return
+        stream.synchronize()  # A fault in the work ahead of it is not this kernel's.
+        launch(call, handle)
         try:
-            if not stream.is_capturing():
-                stream.synchronize()
+            stream.synchronize()
         except CudaError as error:
             message = (
                 f"{signature.name} faulted on the device ({error.name}), which is fatal to the CUDA context"
             )
             raise CudaError(message, error.code, error.name) from None
 
-    return watch
+    return launch_and_wait if waits else launch

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint32_t
 
 from icffi.abi.c_types cimport MOST_AXES, View
 from icffi.runtime.dlpack cimport Imported
-from icffi.runtime.memory cimport Memory
+from icffi.runtime.memory cimport Export, Memory
 from icffi.runtime.stream cimport DeviceState, Stream
 from icffi.runtime.work cimport Use, Work
 

@@ -21,7 +21,7 @@ from icffi.abi import dtypes, scalars
 from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError
 from icffi.runtime import dlpack
 from icffi.runtime.backend import KINDS, TARGETS, Backend, running_target, runtime_of
-from icffi.runtime.memory import FREED, Memory
+from icffi.runtime.memory import FREED, Export, Memory
 from icffi.runtime.shapes import as_extents, checked_dtype, checked_shape
 from icffi.runtime.stream import Stream
 from icffi.runtime.work import Use, Work
@@ -169,7 +169,7 @@ class DeviceArray(Resident):
 
     def __getitem__(self, index: int | slice) -> DeviceArray:
         """A view of one row, or of a run of rows."""
-        if not isinstance(index, slice) and not hasattr(index, "__index__"):
+        if type(index) is bool or not isinstance(index, slice | int | np.integer):
             raise ArgumentTypeError(
                 f"only the first axis can be indexed, by an integer or a slice; got {index!r}"
             )
@@ -235,7 +235,7 @@ class DeviceArray(Resident):
             check_alike(self, other)
             if other.view.kind != self.view.kind:
                 return self.copy_from(other.numpy(), stream=stream)
-            if other.memory is self.memory and abs(other.ptr - self.ptr) < self.nbytes:
+            if overlap(self, other):
                 source = other.copy(stream=stream)  # The driver's copy is undefined for an overlap.
             perform(MemoryWork([self, source]), chosen)
             return self
@@ -299,10 +299,9 @@ class DeviceArray(Resident):
             memory.has_unseen_users = True
             if stream != -1 and not consumer.is_capturing():
                 memory.order(consumer, True)
-        memory.is_exported = True
-        return export_view(
-            cython.address(array.view), memory, max_version is not None and max_version[0] >= 1
-        )
+        memory.was_exported = True
+        is_versioned = max_version is not None and max_version[0] >= 1
+        return export_view(cython.address(array.view), Export(memory), is_versioned)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -311,7 +310,8 @@ class DeviceArray(Resident):
         address = self.ptr if self.view.count else 0
         # The default stream outlives the consumer, and is the one that most consumers are on anyway.
         self.memory.claim(self.memory.writer.state.default_stream, True)
-        self.memory.is_exported = self.memory.has_unseen_users = True
+        self.memory.has_unseen_users = True
+        self.memory.exports += 1  # Its consumer holds the array, and never says when it has finished.
         return {
             "version": 3,
             "shape": self.shape,
@@ -360,8 +360,15 @@ class MemoryWork(Work):
         arrays = [each if isinstance(each, DeviceArray) else dlpack.as_host_array(each) for each in ends]
         if len(ends) == 2:
             check_alike(*arrays)
+            if overlap(*arrays):
+                raise ArgumentValueError("a copy's ends would overlap: record it again")
         elif arrays[0].dtype != self.ends[0].dtype:
             raise ArgumentTypeError(f"a fill was recorded for {self.ends[0].dtype}, not {arrays[0].dtype}")
+        for before, after in zip(self.ends, ends, strict=True):
+            if isinstance(after, DeviceArray) and after is not before:
+                state = cython.cast(DeviceArray, after).memory.writer.state
+                if state.backend is not self.backend:
+                    raise ArgumentValueError(f"{after} is not on the pipeline's device")
         return MemoryWork(ends, self.pattern)
 
     def enqueue(self, stream: int) -> None:
@@ -399,6 +406,12 @@ def check_alike(destination: Any, source: Any) -> None:
         raise ArgumentTypeError(f"a copy converts nothing, but {source.dtype} is not {destination.dtype}")
     if destination.shape != source.shape:
         raise ArgumentValueError(f"cannot copy shape {source.shape} into shape {destination.shape}")
+
+
+def overlap(one: Any, other: Any) -> bool:
+    """For arrays of one size. Two imports of the same memory count too."""
+    both = isinstance(one, DeviceArray) and isinstance(other, DeviceArray)
+    return both and abs(one.ptr - other.ptr) < one.nbytes
 
 
 def address_of(host: NDArray[Any]) -> int:
@@ -483,6 +496,6 @@ def from_dlpack(array: Any, *, stream: Any = None) -> DeviceArray:
     shared.view.code = imported.view.code
     shared.view.read_only = imported.view.read_only
     shared.memory = lent_memory(imported.view.address, shared.nbytes, chosen, imported)
-    if not chosen.is_durable:
+    if not chosen.is_durable and not chosen.is_capturing():
         chosen.mark()
     return shared

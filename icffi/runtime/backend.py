@@ -33,6 +33,9 @@ class Backend(Protocol):
 
     def properties(self) -> Properties: ...
     def free_memory(self) -> int: ...
+    def used_memory(self) -> int:
+        """The bytes that `allocate` has handed out and not yet got back."""
+
     def make_current(self) -> int:
         """Returns what `restore` takes."""
 
@@ -68,7 +71,9 @@ class Backend(Protocol):
         """Calls `enqueue` with a stream on which nothing runs. Returns the work as a graph: `graph` updated
         in place if it can be, else a new one that replaces it. With None for `graph`, the work is dropped."""
 
-    def launch_graph(self, graph: int, stream: int) -> None: ...
+    def launch_graph(self, graph: int, stream: int) -> bool:
+        """False, with nothing launched, if the stream cannot take a graph."""
+
     def destroy_graph(self, graph: int) -> None: ...
 
 

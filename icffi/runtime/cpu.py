@@ -31,30 +31,39 @@ class CpuBackend:
     def __init__(self) -> None:
         self._handles = itertools.count(mmap.PAGESIZE)
         self._recorded_at: dict[int, float] = {}
+        self._sizes: dict[int, int] = {}
+        self._memory = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 
     def properties(self) -> Properties:
-        memory = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
-        return Properties(f"{platform.machine()} CPU", (0, 0), len(os.sched_getaffinity(0)), memory, 32 << 20)
+        cores = len(os.sched_getaffinity(0))
+        return Properties(f"{platform.machine()} CPU", (0, 0), cores, self._memory, 32 << 20)
 
     def free_memory(self) -> int:
         return os.sysconf("SC_AVPHYS_PAGES") * mmap.PAGESIZE
+
+    def used_memory(self) -> int:
+        return sum(self._sizes.copy().values())
 
     def make_current(self) -> int:
         return 0
 
     def allocate(self, nbytes: int, stream: int) -> int:
+        if address := self.allocate_pinned(nbytes):
+            self._sizes[address] = nbytes
+        return address
+
+    def free(self, address: int, stream: int) -> None:
+        del self._sizes[address]
+        _libc.free(address)
+
+    def allocate_pinned(self, nbytes: int) -> int:
         address = ctypes.c_size_t()
-        if _libc.posix_memalign(ctypes.byref(address), _ALIGNMENT, nbytes):
+        # Linux may promise more than there is, and then kill the process for touching it.
+        if nbytes > self._memory or _libc.posix_memalign(ctypes.byref(address), _ALIGNMENT, nbytes):
             return 0
         # Fresh pages are zeros, which would hide a read of memory that nothing wrote. This is NaN and -1.
         ctypes.memset(address.value, 0xFF, nbytes)
         return address.value
-
-    def free(self, address: int, stream: int) -> None:
-        _libc.free(address)
-
-    def allocate_pinned(self, nbytes: int) -> int:
-        return self.allocate(nbytes, 0)
 
     def free_pinned(self, address: int) -> None:
         _libc.free(address)
@@ -93,6 +102,9 @@ class CpuBackend:
         enqueue(_CAPTURING_STREAM)
         return 0
 
+    def launch_graph(self, graph: int, stream: int) -> bool:
+        return False
+
     def _has_ended(self, *_: float) -> bool:
         return True
 
@@ -100,7 +112,7 @@ class CpuBackend:
         pass
 
     wait_for_stream = wait_for_event = _has_ended
-    restore = synchronize = destroy_stream = follow_event = launch_graph = destroy_graph = _nothing_to_do
+    restore = synchronize = destroy_stream = follow_event = destroy_graph = _nothing_to_do
 
 
 def device_count() -> int:

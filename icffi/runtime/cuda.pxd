@@ -24,7 +24,7 @@ cdef double seconds() noexcept nogil
 @cython.final
 cdef class CudaBackend:
     cdef readonly bint is_asynchronous
-    cdef object device, pool, capture_lock
+    cdef object device, pool, capture_lock, memory
     cdef size_t context
 
     @cython.locals(current=size_t)
@@ -33,5 +33,7 @@ cdef class CudaBackend:
     cdef void leave(self, Entered* entered) noexcept nogil
     @cython.locals(status=int)
     cdef int run(self, DriverFunction function, str what, size_t a, size_t b, size_t c=*, size_t d=*) except -1
+    @cython.locals(current=size_t, capture=int, status=int)
+    cpdef bint launch_graph(self, size_t graph, size_t stream) except -1
     @cython.locals(status=int, started=double, waited=double)
     cdef bint wait(self, DriverFunction query, size_t handle, double timeout) except -1

@@ -117,6 +117,7 @@ class CudaBackend:
         self.device = _checked(driver.cuDeviceGet, index)
         self.context = int(_checked(driver.cuDevicePrimaryCtxRetain, self.device))
         self.capture_lock = threading.RLock()
+        self.memory = self.properties().memory
         properties = driver.CUmemPoolProps()
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
@@ -124,7 +125,7 @@ class CudaBackend:
         self.pool = self.call(driver.cuMemPoolCreate, properties)
         option = driver.CUmemPool_attribute
         # Keep enough that a loop need not map its memory again, and little enough to share the card.
-        kept = driver.cuuint64_t(self.properties().memory // 16)
+        kept = driver.cuuint64_t(self.memory // 16)
         self.call(driver.cuMemPoolSetAttribute, self.pool, option.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, kept)
         # Otherwise an allocation may make its stream wait for another one.
         waits = option.CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES
@@ -202,6 +203,10 @@ class CudaBackend:
     def free_memory(self) -> int:
         return int(self.call(driver.cuMemGetInfo))
 
+    def used_memory(self) -> int:
+        used = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
+        return int(self.call(driver.cuMemPoolGetAttribute, self.pool, used))
+
     def make_current(self) -> int:
         previous = int(_checked(driver.cuCtxGetCurrent))
         _checked(driver.cuCtxSetCurrent, self.context)
@@ -215,7 +220,12 @@ class CudaBackend:
             self.call(driver.cuCtxSynchronize)
 
     def allocate(self, nbytes: int, stream: int) -> int:
-        return self._address_or_zero(driver.cuMemAllocFromPoolAsync, nbytes, self.pool, stream)
+        address = 0
+        if nbytes <= self.memory:  # The pool would take the whole card before it gave up.
+            address = self._address_or_zero(driver.cuMemAllocFromPoolAsync, nbytes, self.pool, stream)
+        if not address:  # What it has taken in vain would be missing for others, and from the error's figure.
+            self.call(driver.cuMemPoolTrimTo, self.pool, 0)
+        return address
 
     def allocate_pinned(self, nbytes: int) -> int:
         everywhere = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
@@ -313,8 +323,21 @@ class CudaBackend:
         finally:
             self.call(driver.cuGraphDestroy, captured)
 
-    def launch_graph(self, graph: int, stream: int) -> None:
-        self.run(hot.launch_graph, "launching a pipeline", graph, stream)
+    def launch_graph(self, graph: int, stream: int) -> bool:
+        current = capture = 0
+        if stream:  # A graph cannot be launched into a capture.
+            hot.capture_status(stream, cython.cast(cython.size_t, cython.address(capture)), 0, 0)
+            if capture:
+                return False
+        hot.get_context(cython.cast(cython.size_t, cython.address(current)), 0, 0, 0)
+        if current != self.context:
+            self.run(hot.launch_graph, "launching a pipeline", graph, stream)
+            return True
+        with cython.nogil:  # A launch disturbs no capture, so it needs no change of mode.
+            status = hot.launch_graph(graph, stream, 0, 0)
+        if status:
+            raise _error(status, "launching a pipeline")
+        return True
 
     def destroy_graph(self, graph: int) -> None:
         self.call(driver.cuGraphExecDestroy, graph)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from icffi.runtime.backend import KINDS, TARGETS, has_driver, running_target, runtime_of
-from icffi.runtime.stream import enter_scope, leave_scope, pick_stream
+from icffi.runtime.stream import enter_scope, free_all_spare, leave_scope, pick_stream
 
 
 class Device:
@@ -36,6 +36,13 @@ class Device:
     @property
     def free_memory(self) -> int:
         return self.state.backend.free_memory()
+
+    @property
+    def used_memory(self) -> int:
+        """The bytes that this process's arrays and staging hold. Waits for the device."""
+        free_all_spare()
+        self.synchronize()
+        return self.state.backend.used_memory()
 
     def synchronize(self) -> None:
         """Blocks until all work on this device has ended, whoever queued it."""

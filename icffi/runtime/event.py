@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError, CudaError, StateError, WaitTimeoutError
-from icffi.runtime.stream import DeviceState, Stream, current_scope, pick_stream
+from icffi.runtime.stream import DeviceState, Stream, current_scope, pick_stream, seconds_allowed
 
 
 class Event:
@@ -19,8 +19,9 @@ class Event:
         self._state: DeviceState | None = None  # The first record() chooses the device.
         self._handle = 0
 
-    def __del__(self) -> None:
-        if self._state is not None and not sys.is_finalizing():
+    # At exit the module's names may go first.
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._state is not None and not is_finalizing():
             with suppress(CudaError):
                 self._state.backend.destroy_event(self._handle)
 
@@ -61,12 +62,14 @@ class Event:
 
     def wait(self, timeout: float | None = None) -> None:
         """Blocks the host until the work before the event has ended."""
-        limit = math.inf if timeout is None else timeout
+        limit = seconds_allowed(timeout)
         if self._state is not None and not self._state.backend.wait_for_event(self._handle, limit):
             raise WaitTimeoutError(f"the work had not ended after {timeout} s")
 
     def elapsed_time(self, end: Event) -> float:
         """Milliseconds from this event to `end`. Waits for both."""
+        if not isinstance(end, Event):
+            raise ArgumentTypeError(f"elapsed_time takes an icffi.Event, got {end!r}")
         if self._state is None or end._state is None:
             raise StateError("both events must be recorded, outside a Pipeline, before they are timed")
         if not (self._timing and end._timing) or self._state is not end._state:

@@ -15,8 +15,7 @@ def cuda_error(text: str, code: int, name: str) -> CudaError:
     if code in _FATAL:
         message += (
             ". Kernels run asynchronously, so the fault comes from one launched earlier. It is fatal to "
-            "the CUDA "
-            "context: restart the process. To find the kernel, run with ICFFI_SYNC=1 or under "
+            "the CUDA context: restart the process. To find the kernel, run with ICFFI_SYNC=1 or under "
             "compute-sanitizer."
         )
     elif code == _NOT_INITIALIZED:

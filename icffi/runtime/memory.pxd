@@ -1,6 +1,6 @@
 cimport cython
 
-from icffi.runtime.stream cimport DeviceState, Stream
+from icffi.runtime.stream cimport DeviceState, Py_IsInitialized, Stream
 
 @cython.final
 @cython.no_gc
@@ -10,7 +10,8 @@ cdef class Memory:
     cdef Stream writer
     cdef list readers
     cdef object lender
-    cdef bint is_freed, is_exported, has_unseen_users
+    cdef int exports
+    cdef bint is_freed, was_exported, has_unseen_users, has_forgotten_readers
 
     @cython.locals(reader=Stream)
     cdef bint is_ready_on(self, size_t handle, bint writes) noexcept
@@ -20,6 +21,11 @@ cdef class Memory:
     cpdef settle(self, Stream stream)
     @cython.locals(stream=Stream)
     cdef int release(self) except -1
+
+@cython.final
+@cython.no_gc
+cdef class Export:
+    cdef Memory memory
 
 @cython.locals(memory=Memory)
 cpdef Memory lent_memory(size_t address, size_t nbytes, Stream stream, lender)

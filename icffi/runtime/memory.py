@@ -3,12 +3,15 @@
 
 from __future__ import annotations
 
-import sys
+import gc
 from typing import TYPE_CHECKING
 
 from icffi.errors import ArgumentValueError, CudaError
 from icffi.runtime import reaper
 from icffi.runtime.stream import Stream, free_all_spare
+
+if TYPE_CHECKING:
+    from cython.cimports.icffi.runtime.stream import Py_IsInitialized
 
 FREED = "the array has been freed"
 
@@ -23,15 +26,13 @@ class Memory:
         readers: list[Stream] | None  # the other streams that have read it since
         lender: object  # its owner, if that is not icffi
         is_freed: bool
-        is_exported: bool
+        exports: int  # how many are alive
+        was_exported: bool  # so the default stream may have used it, unseen
+        has_forgotten_readers: bool
         has_unseen_users: bool  # exported to a stream that icffi cannot watch
 
     def __dealloc__(self) -> None:
-        try:
-            self.release()
-        except Exception:  # After a fault or a fork, and at exit, there is nothing left to give back.
-            if sys is not None and not sys.is_finalizing() and not isinstance(sys.exception(), CudaError):
-                raise
+        self.release()
 
     def is_ready_on(self, handle: int, writes: bool) -> bool:
         """Whether work on this stream may use it with no further step."""
@@ -41,7 +42,7 @@ class Memory:
             return not writes or self.readers is None
         if not writes and self.readers is not None:
             for reader in self.readers:
-                if reader.handle == handle and reader.is_durable:
+                if reader.handle == handle and reader.is_durable and reader.state is self.writer.state:
                     return True
         return False
 
@@ -51,6 +52,9 @@ class Memory:
         if writes and readers is not None:
             for reader in readers[:]:
                 stream.follow_last_use(reader)
+            if self.has_forgotten_readers:
+                self.writer.state.backend.synchronize()
+                self.has_forgotten_readers = False
         return 0
 
     def claim(self, stream: Stream, writes: bool) -> None:
@@ -72,9 +76,11 @@ class Memory:
             self.readers = [stream]
         else:
             self.readers.append(stream)
-            # Each reader keeps its stream alive, so the newest takes over from the oldest.
-            if len(self.readers) > 8:
-                stream.follow_last_use(self.readers.pop(0))
+            # Each reader keeps its stream alive, so the list is bounded. Making the newest wait for the
+            # oldest instead would miss work that another thread has claimed but not yet queued.
+            if len(self.readers) > 128 and self.readers[0].state is self.writer.state:
+                self.has_forgotten_readers = True
+                del self.readers[0]
 
     def settle(self, stream: Stream) -> None:
         """Notes that all work on it has ended, so the next use on this stream need not wait."""
@@ -82,29 +88,49 @@ class Memory:
         self.readers = None
 
     def free(self) -> None:
-        if not self.is_exported:  # An export keeps the memory until it is dropped.
-            self.release()
         self.is_freed = True
+        if not self.exports:
+            self.release()
 
     def release(self) -> int:
         address, self.address = self.address, 0
-        if not address:
+        if not address or not Py_IsInitialized():
             return 0
         stream = self.writer
         state = stream.state
-        if self.has_unseen_users:
-            state.backend.synchronize()
-        if self.readers is None and stream.is_durable and self.lender is None:
-            stream.recycle(address, self.nbytes)
-            return 0
-        stream = state.side_stream("release")
-        self.order(stream, True)
-        if self.lender is None:
-            state.backend.free(address, stream.handle)
-        else:
-            reaper.hold(stream, self.lender)
-            self.lender = None
+        try:
+            if self.has_unseen_users:
+                state.backend.synchronize()
+            has_one_user = self.readers is None and not (self.was_exported and stream.handle)
+            if has_one_user and stream.is_durable and self.lender is None:
+                stream.recycle(address, self.nbytes)
+                return 0
+            stream = state.side_stream("release")
+            self.order(stream, True)
+            if self.was_exported:
+                stream.follow(state.default_stream)
+            if self.lender is None:
+                state.backend.free(address, stream.handle)
+            else:
+                reaper.hold(stream, self.lender)
+        except CudaError:  # After a fault or a fork there is nothing left to give back.
+            pass
+        self.lender = None
         return 0
+
+
+class Export:
+    """Another library's hold on memory, which outlasts `free()`."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.memory.exports += 1
+
+    def __dealloc__(self) -> None:
+        if self.memory is not None:
+            self.memory.exports -= 1
+            if self.memory.is_freed and not self.memory.exports:
+                self.memory.release()
 
 
 def lent_memory(address: int, nbytes: int, stream: Stream, lender: object) -> Memory:
@@ -125,6 +151,7 @@ def allocate(nbytes: int, stream: Stream) -> Memory:
     if nbytes and not address:
         address = state.backend.allocate(nbytes, stream.handle)
         if not address:  # Memory that is only waiting to be freed may be enough.
+            gc.collect()
             free_all_spare()
             state.backend.synchronize()
             address = state.backend.allocate(nbytes, stream.handle)

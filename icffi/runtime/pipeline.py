@@ -3,22 +3,27 @@
 
 from __future__ import annotations
 
-import sys
-import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cython.cimports.icffi.runtime.job import recorder, start_job
+import cython
+from cython.cimports.icffi.runtime.job import start_job
 from cython.cimports.icffi.runtime.staging import plan
-from cython.cimports.icffi.runtime.stream import current_scope, pick_stream
+from cython.cimports.icffi.runtime.stream import current_scope, handle_of, pick_stream
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError, CudaError, StateError
 from icffi.runtime.event import Event
 from icffi.runtime.job import Job
 from icffi.runtime.recording import Recording
 from icffi.runtime.staging import Staging
-from icffi.runtime.stream import DeviceState, Stream, enter_scope, leave_scope
-from icffi.runtime.work import Use, Work
+from icffi.runtime.stream import DeviceState, Scope, Stream, enter_scope, leave_scope
+from icffi.runtime.switches import is_on, traced_range
+from icffi.runtime.work import Framework, Use, Work
+
+if TYPE_CHECKING:
+    from cython.cimports.icffi.runtime.stream import Py_IsInitialized
 
 
 class Pipeline(Work):
@@ -33,16 +38,19 @@ class Pipeline(Work):
         self.recording = Recording()
         self.state: DeviceState | None = None  # The first call chooses the device.
         self.graph = 0
+        self.launch: Callable[[int, int], bool] | None = None
+        self.traced_range: Any = None
         self.staging: Staging | None = None
         self.last_job: Job | None = None
         self.outside_events: list[Event] = []
-        self.is_ready = self.is_open = False
+        self.written: list[tuple[Framework, list[Any]]] = []
+        self.is_ready = self.is_open = self.is_busy = self.is_plain = False
         self.result: Any = None
+        self.read_result: Callable[[Any], Any] | None = None  # of a bound call
         self.bound_stream: Any = None
-        self.lock = threading.RLock()  # CUDA's graphs are not thread-safe.
 
     def __del__(self) -> None:
-        if self.graph and self.state is not None and not sys.is_finalizing():
+        if self.graph and self.state is not None and Py_IsInitialized():
             with suppress(CudaError):
                 self.state.backend.destroy_graph(self.graph)
 
@@ -95,13 +103,28 @@ class Pipeline(Work):
         self.build()
         return self
 
+    def take_turn(self) -> int:
+        """CUDA's graphs are not thread-safe. The GIL guards the flag, for much less than a lock costs."""
+        while self.is_busy:
+            time.sleep(1e-5)
+        self.is_busy = True
+        return 0
+
     def build(self) -> int:
         uses = [use for work in self.recording.works for use in work.uses]
+        for use in uses:
+            if use.framework is not None:
+                use.framework.refresh(use)
         staging = plan(uses, True)
         if self.state is not None:
             if staging is not None:
                 staging.place(self.state)
             self.graph = self.recording.capture(self.state, self.graph)
+            # Under ICFFI_SYNC the calls run one by one, so that a fault names its kernel.
+            self.launch = None if is_on("ICFFI_SYNC") else self.state.backend.launch_graph
+        self.traced_range = traced_range("pipeline")
+        if self.read_result is not None:
+            self.result = self.read_result(self.recording.works[0])
         # Each array is ordered once a run, however many calls use it.
         distinct: dict[int, Use] = {}
         for use in uses:
@@ -111,33 +134,64 @@ class Pipeline(Work):
                 distinct[key] = use
         self.uses = list(distinct.values())
         self.staging = staging
+        self.is_plain = staging is None and not self.outside_events
+        written: dict[Framework, list[Any]] = {}
+        for use in self.uses:
+            self.is_plain &= use.lease is None
+            if use.writes and use.framework is not None:
+                written.setdefault(use.framework, []).append(use.array)
+        self.written = list(written.items())
         self.is_ready = True
         return 0
 
     def enqueue(self, stream: int) -> None:
-        if self.state is not None and self.state.is_asynchronous:
-            self.state.backend.launch_graph(self.graph, stream)
+        if self.traced_range is None:
+            is_launched = self.launch is not None and self.launch(self.graph, stream)
         else:
+            with self.traced_range:
+                is_launched = self.launch is not None and self.launch(self.graph, stream)
+        if not is_launched:  # The order of recording meets every dependency.
             for work in self.recording.works:
                 work.enqueue(stream)
 
-    def prepare(self, stream: Any) -> Stream:
-        """Chooses the stream as a kernel call does."""
-        if not self.is_ready:
-            raise StateError("a Pipeline runs only after its `with` block has ended without an exception")
-        scope = current_scope()
+    def named_stream(self, stream: Any, scope: Scope | None) -> Any:
+        """The stream that the caller chose, in whichever way, or None."""
         if stream is None:
             stream = self.bound_stream
-        is_chosen = stream is not None or (scope is not None and scope.stream is not None)
+        if stream is None and scope is not None:
+            stream = scope.stream
+        if type(stream) is Stream and self.state is not None and stream.state is not self.state:
+            raise ArgumentValueError(f"the stream is on {stream.state}, but the pipeline is on {self.state}")
+        return stream
+
+    def prepare(self, named: Any) -> int:
+        """Checks what can have changed since the recording, and chooses the stream as a kernel call does."""
+        if not self.is_ready:
+            raise StateError("a Pipeline runs only after its `with` block has ended without an exception")
+        handle = current = 0
+        is_chosen = named is not None
+        if is_chosen:
+            handle = cython.cast(Stream, named).handle if type(named) is Stream else handle_of(named)
+        asked = None
         for use in self.uses:
             if use.framework is not None:
                 use.framework.refresh(use)
-                if use.has_stream and not is_chosen:
-                    stream, is_chosen = use.stream or None, True
-        if stream is None and scope is None and self.state is not None:
-            return self.state.default_stream
-        chosen: Stream = pick_stream(stream, self.state)
-        return chosen
+                if use.has_stream and self.state is not None:
+                    if use.framework is not asked:
+                        asked = use.framework
+                        current = asked.current_stream(self.state.kind, self.state.index)
+                    use.stream = current
+                    if not is_chosen:
+                        handle, is_chosen = current, True
+        return handle
+
+    def is_ready_on(self, handle: int) -> bool:
+        for use in self.uses:
+            if use.has_stream and use.stream != handle:
+                return False
+            if use.memory is not None and not use.memory.is_ready_on(handle, use.writes):
+                return False
+        return True
 
     def finish_last_job(self) -> int:
         """Every run shares one device copy of the host arrays."""
@@ -157,31 +211,51 @@ class Pipeline(Work):
             self.last_job = job
         return job
 
-    def run(self, *, stream: Any = None) -> Any:
-        """Blocks the host only if the pipeline has host arrays. Inside another's block, is recorded there."""
-        with self.lock:
-            chosen = self.prepare(stream)
-            outer = recorder()
+    def run_on(self, stream: Any) -> Any:
+        scope = current_scope()
+        outer = None if scope is None else scope.pipeline
+        named = self.named_stream(stream, scope)
+        self.take_turn()
+        try:
+            handle = self.prepare(named)
+            # The short way: every array is on the device and ready on one stream.
+            if self.is_plain and outer is None and self.is_ready_on(handle):
+                self.enqueue(handle)
+                for written in self.written:
+                    cython.cast(Framework, written[0]).mark_written(written[1])
+                return self.result
+            chosen = pick_stream(handle if named is None else named, self.state)
             if outer is not None:
-                for work in self.recording.works:
-                    outer.add_work(work.duplicate({}), chosen)
                 for event in self.outside_events:
                     outer.add_wait(event, chosen.handle)
+                for work in self.recording.works:
+                    outer.add_work(work.duplicate({}), chosen)
             elif self.staging is not None:
                 self.start(chosen).wait()
             else:
                 for event in self.outside_events:
                     event.hold_back_now(chosen)
                 self.enqueue_in_order(chosen)
-        return self.result
+            return self.result
+        finally:
+            self.is_busy = False
+
+    def run(self, *, stream: Any = None) -> Any:
+        """Blocks the host only if the pipeline has host arrays. Inside another's block, is recorded there."""
+        return self.run_on(stream)
 
     def __call__(self, *, stream: Any = None) -> Any:
-        return self.run(stream=stream)
+        return self.run_on(stream)
 
     def submit(self, *, stream: Any = None) -> Job:
         """Like run, but does not wait for NumPy outputs."""
-        with self.lock:
-            return self.start(self.prepare(stream))
+        named = self.named_stream(stream, current_scope())
+        self.take_turn()
+        try:
+            handle = self.prepare(named)
+            return self.start(pick_stream(handle if named is None else named, self.state))
+        finally:
+            self.is_busy = False
 
     def rebind(self, old: Any, new: Any, *more: Any) -> None:
         """Puts `new` wherever `old` was passed, and updates the graph. If that is refused, nothing changes.
@@ -190,15 +264,17 @@ class Pipeline(Work):
         """
         if len(more) % 2:
             raise ArgumentTypeError("rebind takes pairs: old, new, old, new, ...")
-        with self.lock:
-            if not self.is_ready:
-                raise StateError("a Pipeline is rebound only after its `with` block has ended")
+        if not self.is_ready:
+            raise StateError("a Pipeline is rebound only after its `with` block has ended")
+        self.take_turn()
+        before = self.recording
+        try:
             self.finish_last_job()
-            before = self.recording
             self.recording = before.with_arguments([(old, new), *zip(more[::2], more[1::2], strict=True)])
             # A run in flight still uses the old arrays, but each is freed only after its last use.
-            try:
-                self.build()
-            except BaseException:
-                self.recording = before
-                raise
+            self.build()
+        except BaseException:
+            self.recording = before
+            raise
+        finally:
+            self.is_busy = False

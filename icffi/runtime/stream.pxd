@@ -1,5 +1,8 @@
 cimport cython
 
+cdef extern from "Python.h":
+    bint Py_IsInitialized() nogil
+
 cdef class Stream
 
 @cython.final
@@ -8,6 +11,7 @@ cdef class DeviceState:
     cdef readonly int kind, index
     cdef readonly bint is_asynchronous
     cdef readonly Stream default_stream
+    cdef bint is_only_device
     cdef dict side_streams, borrowed
 
     cpdef Stream side_stream(self, str purpose)
@@ -48,10 +52,12 @@ cdef object _scope
 cdef dict _states
 cdef bytes _target_text
 cdef int _target_kind
+cdef DeviceState _last_state
 
 @cython.locals(stream=Stream)
 cdef Stream wrap(DeviceState state, size_t handle)
 cpdef Scope current_scope()
+@cython.locals(state=DeviceState)
 cpdef DeviceState device_state(int kind, int index=*)
 @cython.locals(text=cython.p_char)
 cdef int default_kind() except -1

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import math
-import sys
+import numbers
 import weakref
 from contextlib import suppress
 from contextvars import ContextVar
@@ -20,12 +20,15 @@ from icffi.runtime.backend import KINDS, TARGETS, Backend, running_target, runti
 from icffi.runtime.faults import cuda_error
 
 if TYPE_CHECKING:
+    from cython.cimports.icffi.runtime.stream import Py_IsInitialized
+
     from icffi.runtime.device import Device
     from icffi.runtime.event import Event
 
 _scope: ContextVar[Scope | None] = ContextVar("icffi_scope")
 _states: dict[int, DeviceState] = {}
-_with_spare: weakref.WeakSet[Stream] = weakref.WeakSet()
+_last_state: DeviceState | None = None
+_with_spare: set[weakref.ref[Stream]] = set()  # A WeakSet cannot be listed while another thread adds to it.
 _target_text: bytes | None = None
 _target_kind = 0
 
@@ -38,6 +41,7 @@ class DeviceState:
         self.kind = kind
         self.index = index
         self.is_asynchronous = self.backend.is_asynchronous
+        self.is_only_device = runtime_of(kind).device_count() == 1
         self.side_streams: dict[str, Stream] = {}
         self.borrowed: dict[int, Stream] = {}
         self.default_stream = wrap(self, 0)
@@ -73,6 +77,8 @@ class Stream:
     """
 
     def __init__(self, priority: int = 0, *, device: Any = None, target: str | None = None) -> None:
+        if not isinstance(priority, int) or abs(priority) >= 1 << 31:
+            raise ArgumentTypeError(f"priority takes a small integer, such as -1, got {priority!r}")
         self.state: DeviceState = pick_stream(None, device, target).state
         self.priority = priority
         self.handle: int = self.state.backend.create_stream(priority)
@@ -85,7 +91,7 @@ class Stream:
         self.spare_bytes = 0
 
     def __del__(self) -> None:
-        if self.state is None or sys.is_finalizing():
+        if self.state is None or not Py_IsInitialized():
             return
         with suppress(CudaError):  # After a fault or a fork there is nothing left to give back.
             self.free_spare()
@@ -138,7 +144,7 @@ class Stream:
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Blocks the host until all queued work has ended."""
-        if not self.state.backend.wait_for_stream(self.handle, math.inf if timeout is None else timeout):
+        if not self.state.backend.wait_for_stream(self.handle, seconds_allowed(timeout)):
             raise WaitTimeoutError(f"{self} was still busy after {timeout} s")
 
     def is_capturing(self) -> bool:
@@ -182,7 +188,7 @@ class Stream:
             return
         if self.spare is None:
             self.spare = {}
-            _with_spare.add(self)
+            _with_spare.add(weakref.ref(self, _with_spare.discard))
         blocks = self.spare.get(nbytes)
         if blocks is None:
             blocks = self.spare[nbytes] = []
@@ -208,8 +214,19 @@ def wrap(state: DeviceState, handle: int) -> Stream:
 
 
 def free_all_spare() -> None:
-    for stream in list(_with_spare):
-        stream.free_spare()
+    for reference in list(_with_spare):
+        if (stream := reference()) is not None:
+            stream.free_spare()
+
+
+def seconds_allowed(timeout: float | None) -> float:
+    if timeout is None:
+        return math.inf
+    if not isinstance(timeout, float | numbers.Real):
+        raise ArgumentTypeError(f"timeout takes a number of seconds or None, got {timeout!r}")
+    if math.isnan(timeout):
+        raise ArgumentValueError("timeout takes a number of seconds or None, got NaN")
+    return float(timeout)
 
 
 class Scope:
@@ -255,6 +272,10 @@ def leave_scope(owner: object) -> Any:
 
 def device_state(kind: int, index: int = -1) -> DeviceState:
     """A negative index means the current device."""
+    global _last_state
+    state = _last_state
+    if state is not None and state.kind == kind and state.is_only_device and index <= 0:
+        return state
     if index < 0:
         index = runtime_of(kind).current_device()
     key = index * 16 + kind
@@ -266,6 +287,7 @@ def device_state(kind: int, index: int = -1) -> DeviceState:
         if index >= count:
             raise ArgumentValueError(f"there is no {TARGETS[kind]} device {index}: there are {count}")
         state = _states.setdefault(key, DeviceState(kind, index))
+    _last_state = state
     return state
 
 
@@ -288,13 +310,10 @@ def pick_stream(stream: Any, device: Any = None, target: str | None = None) -> S
     own = stream if isinstance(stream, Stream) else None
     state = own.state if own is not None else None if scope is None else scope.state
     if device is not None and not isinstance(device, int):
-        state = (
-            getattr(device, "state", device)
-            if isinstance(getattr(device, "state", device), DeviceState)
-            else None
-        )
-        if state is None:
+        named = device if type(device) is DeviceState else getattr(device, "state", None)
+        if type(named) is not DeviceState:
             raise ArgumentTypeError(f"device takes an index or an icffi.Device, got {device!r}")
+        state = named
     elif state is None or device is not None or target is not None:
         kind = KINDS[running_target(target)] if target else default_kind() if state is None else state.kind
         if device is not None and device < 0:

@@ -1,6 +1,7 @@
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
+from icffi.abi.c_types cimport View
 from icffi.runtime.memory cimport Memory
 from icffi.runtime.stream cimport DeviceState, Stream
 
@@ -8,6 +9,7 @@ cdef class Use
 
 cdef class Framework:
     cdef int refresh(self, Use use) except -1
+    cdef size_t current_stream(self, int kind, int device) except? 0
     cdef int mark_written(self, list arrays) except -1
 
 @cython.final
@@ -23,9 +25,12 @@ cdef class Use:
     cdef Memory memory
     cdef Framework framework
     cdef object lease
+    cdef uint64_t layout
 
     @cython.locals(low=int64_t, high=int64_t, reach=int64_t, axis=int)
     cdef int set_host(self, array) except -1
+    @cython.locals(layout=uint64_t, axis=int)
+    cdef int check_unchanged(self, View* view) except -1
     cdef void point_at(self, size_t address) noexcept
 
 @cython.no_gc

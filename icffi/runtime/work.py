@@ -13,8 +13,9 @@ from cython.cimports.cpython.buffer import (
     PyBuffer_Release,
     PyObject_GetBuffer,
 )
-from cython.cimports.icffi.abi.c_types import Addresses
+from cython.cimports.icffi.abi.c_types import Addresses, ViewPointer
 
+from icffi.errors import ArgumentValueError
 from icffi.runtime import reaper
 from icffi.runtime.memory import Memory
 from icffi.runtime.stream import Stream
@@ -24,7 +25,10 @@ class Framework:
     """What the runtime must ask of the library that an array belongs to."""
 
     def refresh(self, use: Use) -> int:
-        """Before recorded work runs again: reads the current stream, and refuses an array that has moved."""
+        """Before recorded work runs again: refuses an array that has changed since."""
+        return 0
+
+    def current_stream(self, kind: int, device: int) -> int:
         return 0
 
     def mark_written(self, arrays: list[Any]) -> int:
@@ -53,6 +57,7 @@ class Use:
         has_stream: bool  # if its framework has one
         stream: int
         lease: object  # must live until the work has ended
+        layout: int  # a hash of the dtype, shape and strides, from the first check_unchanged
 
     def __lt__(self, other: Use) -> bool:
         return self.address < cython.cast(Use, other).address
@@ -70,6 +75,20 @@ class Use:
         self.nbytes = high - low
         self.is_dense = PyBuffer_IsContiguous(cython.address(buffer), b"C")
         PyBuffer_Release(cython.address(buffer))
+        return 0
+
+    def check_unchanged(self, view: ViewPointer) -> int:
+        """torch can resize, transpose or retype an array in place, and recorded work would not follow."""
+        layout = view.code
+        for axis in range(view.ndim):
+            layout = layout * 1000003 + view.shape[axis]
+            if view.strides:
+                layout = layout * 998244353 + view.strides[axis]
+        layout = layout * 2 + 1
+        if not self.layout:
+            self.layout = layout
+        if layout != self.layout or (self.nbytes and view.address != self.origin):
+            raise ArgumentValueError("has moved or changed shape since it was recorded: rebind it to itself")
         return 0
 
     def point_at(self, address: int) -> None:
