@@ -1,0 +1,108 @@
+"""Allocation, pipelines and bound kernels, beside the peers: python -m benchmarks.runtime"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cupy
+import torch
+
+import icffi
+from benchmarks import peers
+
+SIZE, CHAIN, BATCH, ROUNDS = 1024, 100, 400, 41
+Function = Callable[[], object]
+
+
+def report(title: str, timings: Mapping[str, Any], calls: int, peer_names: list[str]) -> None:
+    print(title)
+    for name, timing in timings.items():
+        ratios = [f"{timings[peer].median / timing.median:5.2f}x {peer}" for peer in peer_names]
+        shown = "  ".join(ratios) if name.startswith("icffi") else ""
+        print(f"  {name:36} {timing.median / calls * 1e6:8.3f} µs  {shown}")
+
+
+def repeated(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Function:
+    def without_arguments() -> None:
+        for _ in range(BATCH):
+            function()
+
+    def with_arguments() -> None:
+        for _ in range(BATCH):
+            function(*arguments, **keywords)
+
+    return with_arguments if arguments else without_arguments
+
+
+def allocation() -> None:
+    """Each array is dropped at once, which frees it."""
+    cases = {
+        "torch": repeated(torch.empty, SIZE, device=torch.device("cuda")),
+        "CuPy": repeated(cupy.empty, SIZE, cupy.float32),
+        "icffi": repeated(icffi.empty, SIZE, cupy.float32),
+    }
+    assert icffi.empty(SIZE, cupy.float32).nbytes == 4096
+    timings = icffi.benchmark(cases, rounds=ROUNDS, clock="host")
+    report("Allocate and free 4 KiB", timings, BATCH, ["torch", "CuPy"])
+
+
+def chain() -> None:
+    """total += step, a hundred times. Timed on the device, to the end of the last kernel."""
+    step, total = torch.ones(SIZE, device="cuda"), torch.zeros(SIZE, device="cuda")
+    tvm_add = peers.tvm_add()
+
+    def launch_each() -> None:
+        for _ in range(CHAIN):
+            tvm_add(total, step, total)
+
+    graph = torch.cuda.CUDAGraph()
+    torch.add(total, step, out=total)
+    with torch.cuda.graph(graph):
+        for _ in range(CHAIN):
+            torch.add(total, step, out=total)
+    with icffi.Pipeline() as pipe:
+        for _ in range(CHAIN):
+            icffi.builtin.vector_add_f32(total, step, total)
+
+    cases: dict[str, Function] = {"tvm-ffi": launch_each, "torch's graph": graph.replay, "icffi": pipe.run}
+    for name, run in cases.items():
+        total.zero_()
+        run()
+        assert (total == CHAIN).all(), name
+    timings = icffi.benchmark(cases, rounds=ROUNDS, batch=10, stream=torch.cuda.current_stream())
+    report(f"{CHAIN} chained kernels", timings, 1, ["tvm-ffi", "torch's graph"])
+
+
+def bound_kernel() -> None:
+    a, b, out = tensors = [torch.rand(SIZE, device="cuda") for _ in range(3)]
+    add = icffi.builtin.vector_add_f32
+    own = [icffi.from_dlpack(tensor) for tensor in tensors]
+    stream = icffi.Stream()
+    cases = {
+        "tvm-ffi": repeated(peers.tvm_add(), *tensors),
+        "icffi, torch tensors": repeated(add.bind(*tensors)),
+        "icffi, CuPy arrays": repeated(add.bind(*map(cupy.from_dlpack, tensors))),
+        "icffi, DeviceArray": repeated(add.bind(*own)),
+        "icffi, DeviceArray, own stream": repeated(add.bind(*map(icffi.from_dlpack, tensors), stream=stream)),
+    }
+    for name, run in cases.items():
+        out.fill_(torch.nan)
+        icffi.synchronize()
+        run()
+        icffi.synchronize()
+        assert torch.equal(out, a + b), name
+    timings = icffi.benchmark(cases, rounds=ROUNDS, clock="host")
+    report("A bound kernel, host time", timings, BATCH, ["tvm-ffi"])
+
+
+def main() -> None:
+    allocation()
+    chain()
+    bound_kernel()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        print("\nWith torch on a side stream")
+        chain()
+        bound_kernel()
+
+
+if __name__ == "__main__":
+    main()
