@@ -3,9 +3,10 @@
 
 from __future__ import annotations
 
+import gc
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,18 @@ def _checked(function: Callable[..., Any], *arguments: Any) -> Any:
     if status:
         raise _error(int(status), function.__name__)
     return results[0] if results else None
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing a dead array may wait for the device, which would invalidate a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def find(name: str) -> DriverFunction:
@@ -300,7 +313,7 @@ class CudaBackend:
         return float(self.call(driver.cuEventElapsedTime, start, end))
 
     def capture(self, stream: int, enqueue: Callable[[int], None], graph: int | None) -> int:
-        with self.capture_lock:
+        with self.capture_lock, _no_collection():
             self.call(driver.cuStreamBeginCapture, stream, _RELAXED)
             try:
                 enqueue(stream)

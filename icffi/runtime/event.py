@@ -18,6 +18,7 @@ class Event:
         self._timing = timing
         self._state: DeviceState | None = None  # The first record() chooses the device.
         self._handle = 0
+        self._is_in_pipeline = False
 
     # At exit the module's names may go first.
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -34,6 +35,7 @@ class Event:
         scope = current_scope()
         if scope is not None and scope.pipeline is not None:
             scope.pipeline.add_event(self, chosen.handle)
+            self._is_in_pipeline = True
             return self
         return self.record_now(chosen)
 
@@ -42,7 +44,15 @@ class Event:
             self._handle = stream.state.backend.create_event(self._timing)
             self._state = stream.state
         self._state.backend.record(self._handle, stream.handle)
+        self._is_in_pipeline = False
         return self
+
+    def _refuse_if_in_pipeline(self) -> None:
+        if self._is_in_pipeline:
+            raise StateError(
+                "an event that was recorded inside a Pipeline only orders its branches: record one after "
+                "pipeline.run(), or wait for pipeline.submit()"
+            )
 
     def hold_back(self, stream: Stream) -> None:
         """What Stream.wait does."""
@@ -53,15 +63,18 @@ class Event:
             self.hold_back_now(stream)
 
     def hold_back_now(self, stream: Stream) -> None:
+        self._refuse_if_in_pipeline()
         if self._state is not None:
             stream.state.backend.follow_event(stream.handle, self._handle)
 
     def query(self) -> bool:
         """Whether the work before the event has ended. True for one that was never recorded."""
+        self._refuse_if_in_pipeline()
         return self._state is None or self._state.backend.wait_for_event(self._handle, 0)
 
     def wait(self, timeout: float | None = None) -> None:
         """Blocks the host until the work before the event has ended."""
+        self._refuse_if_in_pipeline()
         limit = seconds_allowed(timeout)
         if self._state is not None and not self._state.backend.wait_for_event(self._handle, limit):
             raise WaitTimeoutError(f"the work had not ended after {timeout} s")

@@ -9,6 +9,7 @@ cdef class Job:
     cdef object ended, failure, lock
     cdef Staging staging
     cdef object result
+    cdef object __weakref__
 
 @cython.locals(scope=Scope)
 cdef object recorder()

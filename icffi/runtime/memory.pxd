@@ -10,7 +10,7 @@ cdef class Memory:
     cdef Stream writer
     cdef list readers
     cdef object lender
-    cdef int exports
+    cdef Py_ssize_t exports
     cdef bint is_freed, was_exported, has_unseen_users, has_forgotten_readers
 
     @cython.locals(reader=Stream)

@@ -10,7 +10,7 @@ cdef class Pipeline(Work):
     cdef object recording, graph, launch, traced_range, bound_stream
     cdef DeviceState state
     cdef Staging staging
-    cdef Job last_job
+    cdef object last_job, last_end
     cdef list outside_events, written
     cdef bint is_ready, is_open, is_busy, is_plain
     cdef public object result, read_result

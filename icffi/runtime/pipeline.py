@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -41,7 +42,8 @@ class Pipeline(Work):
         self.launch: Callable[[int, int], bool] | None = None
         self.traced_range: Any = None
         self.staging: Staging | None = None
-        self.last_job: Job | None = None
+        self.last_job: weakref.ref[Job] | None = None
+        self.last_end: Event | None = None
         self.outside_events: list[Event] = []
         self.written: list[tuple[Framework, list[Any]]] = []
         self.is_ready = self.is_open = self.is_busy = self.is_plain = False
@@ -112,9 +114,6 @@ class Pipeline(Work):
 
     def build(self) -> int:
         uses = [use for work in self.recording.works for use in work.uses]
-        for use in uses:
-            if use.framework is not None:
-                use.framework.refresh(use)
         staging = plan(uses, True)
         if self.state is not None:
             if staging is not None:
@@ -195,10 +194,11 @@ class Pipeline(Work):
 
     def finish_last_job(self) -> int:
         """Every run shares one device copy of the host arrays."""
-        if self.last_job is not None:
+        if self.last_job is not None and self.last_end is not None:
             with suppress(CudaError):  # That is its own job's to report.
-                self.last_job.wait()
-            self.last_job = None
+                # A dropped job's outputs would overwrite what the caller has put there since.
+                (self.last_job() or self.last_end).wait()
+            self.last_job = self.last_end = None
         return 0
 
     def start(self, stream: Stream) -> Job:
@@ -208,7 +208,7 @@ class Pipeline(Work):
         job: Job = start_job(self, stream, self.staging)
         job.result = self.result
         if self.staging is not None:
-            self.last_job = job
+            self.last_job, self.last_end = weakref.ref(job), job.ended
         return job
 
     def run_on(self, stream: Any) -> Any:

@@ -25,6 +25,7 @@ class Recording:
         self._behind: dict[int | Event, frozenset[int]] = {}
 
     def add_work(self, work: Work, stream: Stream) -> None:
+        work.note_layouts()
         self._steps.append(Step(work, stream.handle, self._behind.get(stream.handle, frozenset())))
         self._behind[stream.handle] = frozenset([len(self.works)])
         self.works.append(work)
@@ -110,6 +111,7 @@ class Recording:
         copy._streams = self._streams
         for step in self._steps:
             work = step.work.duplicate(replacements)
+            work.note_layouts()
             copy._steps.append(step._replace(work=work))
             copy.works.append(work)
         return copy

@@ -38,6 +38,8 @@ cdef class Work:
     cdef readonly list uses
 
     cpdef enqueue(self, size_t stream)
+    @cython.locals(use=Use)
+    cpdef note_layouts(self)
     @cython.locals(use=Use, other=Stream, others=list)
     cdef int enqueue_in_order(self, Stream stream) except -1
 

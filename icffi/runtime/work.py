@@ -119,6 +119,12 @@ class Work:
         """The same work with its arrays checked again. One whose id is a key gives way to that value."""
         raise NotImplementedError
 
+    def note_layouts(self) -> None:
+        """Just after its arrays were checked, for work that is kept: later runs compare with these."""
+        for use in self.uses:
+            if use.framework is not None:
+                use.framework.refresh(use)
+
     def enqueue_in_order(self, stream: Stream) -> int:
         """The work waits for each array's own stream, and that stream then waits for the work."""
         others: list[Stream] | None = None

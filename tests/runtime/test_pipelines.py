@@ -66,6 +66,15 @@ def test_numpy_arguments_are_read_and_written_at_each_run(builtin):
     assert holds(total, 222)
 
 
+def test_a_dropped_job_does_not_write_at_the_next_run(builtin):
+    total = np.zeros(8, "float32")
+    step = builtin.saxpy_f32.bind(full(1), total, 1.0)
+    step.submit()
+    total[:] = 10
+    step()
+    assert holds(total, 11)
+
+
 def test_a_wrappers_scratch_memory_is_recorded(builtin):
     x, total = full(1, 1 << 16), icffi.empty(1)
     bound = builtin.reduce_sum_f32.bind(x, total)
@@ -193,6 +202,26 @@ def test_an_exception_while_recording_leaves_the_stream_usable(builtin):
             use()
 
 
+def test_a_wrapper_that_waits_cannot_be_recorded_and_does_no_harm(lib):
+    x, out = full(1), full(0)
+    with icffi.Pipeline() as pipe:
+        with pytest.raises(icffi.CudaError, match="is capturing"):
+            lib.synchronize(x)
+        lib.copy_after(x, out, 0)
+    pipe.run()
+    lib.synchronize(x)
+    assert holds(out, 1)
+
+
+def test_an_event_from_inside_cannot_be_waited_for_outside(target):
+    with icffi.Pipeline():
+        event = icffi.Event().record()
+    for use in (event.query, event.wait, lambda: icffi.Stream().wait(event)):
+        with pytest.raises(icffi.StateError, match="inside a Pipeline"):
+            use()
+    event.record().wait()
+
+
 def test_a_pipeline_is_recorded_into_another(builtin):
     x, y = np.ones(8, "float32"), full(0)
     step = builtin.saxpy_f32.bind(x, y, 1.0)
@@ -272,8 +301,12 @@ def test_a_bound_tensor_is_watched_as_in_a_plain_call(builtin, torch, target):
     out.requires_grad_()
     with pytest.raises(icffi.ArgumentValueError, match=r"out.*requires grad"):
         bound()
-    with torch.no_grad():
+    with icffi.Pipeline() as pipe, torch.no_grad():
         bound()
+    x.fill_(2)
+    with torch.no_grad():
+        pipe.run()
+    assert holds(out, 4)
 
 
 @pytest.mark.parametrize("change", ["set_"])
@@ -288,6 +321,23 @@ def test_a_bound_tensor_that_changes_in_place_is_refused(builtin, torch, target,
     bound.rebind(x, x)
     bound()
     assert holds(out, 6)
+
+
+@pytest.mark.gpu
+def test_a_collection_does_not_disturb_a_recording(slow, request):
+    x, out, thresholds = full(1), full(0), gc.get_threshold()
+    request.addfinalizer(lambda: gc.set_threshold(*thresholds))
+    for delay in range(1, 40):  # The collector's turn comes at another point each time.
+        with icffi.Pipeline() as pipe:
+            slow.copy_after(x, out, 0, stream=icffi.Stream())
+            slow.copy_after(x, x, 0)
+            gc.collect(0)
+            gc.set_threshold(2 * delay)
+            garbage = [icffi.empty(1).__dlpack__(stream=-1)]  # Freeing it waits for the device.
+            garbage.append(garbage)
+            del garbage
+    pipe.run()
+    assert holds(out, 1)
 
 
 @pytest.mark.gpu

@@ -58,6 +58,8 @@ ICFFI_KERNEL(crash)(LaunchParams p, Out<float> out) {
   return icffi::launch(icffi::blocks(p, 1, 1), trap_kernel);
 }
 
+ICFFI_KERNEL(synchronize)(LaunchParams p, In<float> x) { return cudaStreamSynchronize(p.stream); }
+
 ICFFI_KERNEL(stream_of)(LaunchParams p, In<float> x, Result<uint64_t> stream) {
   stream = reinterpret_cast<uint64_t>(p.stream);
   return cudaSuccess;
