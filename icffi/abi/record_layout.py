@@ -48,15 +48,18 @@ def _from_ctypes(ctype: Any) -> np.dtype[Any]:
     if issubclass(ctype, ctypes.Structure):
         declared = [field for base in reversed(ctype.__mro__) for field in vars(base).get("_fields_", ())]
         if any(len(field) > 2 for field in declared):
-            raise AbiError(f"{ctype.__name__} has a bit field, which no struct here can have")
+            raise AbiError(f"has a bit field in {ctype.__name__}, which no struct here can have")
         fields = [(name, _from_ctypes(inner), getattr(ctype, name).offset) for name, inner in declared]
         return _record(fields, ctypes.sizeof(ctype))
     if issubclass(ctype, ctypes.Array):
         inner = _from_ctypes(ctype._type_)
         return np.dtype((inner.base, (ctype._length_, *inner.shape)))
-    if issubclass(ctype, ctypes._Pointer):
+    if issubclass(ctype, ctypes._Pointer | ctypes.c_char_p | ctypes.c_wchar_p):
         return np.dtype("u8")
-    return np.dtype("i1" if ctype is ctypes.c_char else ctype)
+    try:
+        return np.dtype("i1" if ctype is ctypes.c_char else ctype)
+    except (TypeError, NotImplementedError):
+        raise AbiError(f"has a field of type {ctype.__name__}, which no struct here can have") from None
 
 
 def _leaves(dtype: np.dtype[Any], offset: int, as_ctypes: bool) -> Iterator[tuple[int, str]]:
@@ -94,7 +97,8 @@ def _compare(type_: Type, given: np.dtype[Any], path: str, as_ctypes: bool) -> I
             yield f"{path}.{name} is at offset {offset} in C++ but {found[1]} here"
         yield from _compare(inner, found[0], f"{path}.{name}", as_ctypes)
     for name in unmatched:
-        yield f"{path}.{name} is not in C++"
+        if not name.startswith("_"):
+            yield f"{path}.{name} is not in C++ (start its name with _ if it is padding)"
 
 
 def assert_same_layout(type_: Type, given: np.dtype[Any] | type[ctypes.Structure]) -> None:
@@ -102,4 +106,4 @@ def assert_same_layout(type_: Type, given: np.dtype[Any] | type[ctypes.Structure
     dtype = given if isinstance(given, np.dtype) else _from_ctypes(given)
     if lines := list(_compare(type_, dtype, type_.name, as_ctypes)):
         fix = "" if as_ctypes else f"\nUse lib.types.{type_.name}.dtype."
-        raise AbiError("\n  ".join([f"its layout is not that of {type_.name}:", *lines]) + fix)
+        raise AbiError("\n  ".join([f"is not laid out as {type_.name}:", *lines]) + fix)

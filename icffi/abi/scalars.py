@@ -28,7 +28,7 @@ def shown(value: Any) -> str:
 
 def as_integer(value: Any) -> int:
     # Not just anything with __index__: a device tensor has it too, and reading one would block the host.
-    if not isinstance(value, numbers.Integral | np.bool_):
+    if not isinstance(value, numbers.Integral | np.bool_) or isinstance(value, np.timedelta64):
         raise ArgumentTypeError(f"takes an integer, got {shown(value)}")
     return int(value) if isinstance(value, np.bool_) else operator.index(value)
 
@@ -39,7 +39,8 @@ def out_of_range(value: int, lowest: int, highest: int) -> ArgumentValueError:
 
 def as_real(value: Any) -> float:
     # The scalars of ml_dtypes are no numbers.Real.
-    if not isinstance(value, numbers.Real) and type(value).__module__ != "ml_dtypes":
+    is_small = type(value).__module__ == "ml_dtypes" and "complex" not in type(value).__name__
+    if not (isinstance(value, numbers.Real) or is_small) or isinstance(value, np.timedelta64):
         raise ArgumentTypeError(f"takes a real number, got {shown(value)}")
     try:
         return float(value)

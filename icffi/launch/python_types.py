@@ -79,6 +79,21 @@ def class_for(type_: Type) -> Any:
     return made
 
 
+@cache
+def dataclass_fields(class_: Any) -> tuple[list[str], bool]:
+    """A dataclass's field names, and whether reading them is the same as reading an instance's __dict__."""
+    import dataclasses
+
+    fields = dataclasses.fields(class_)
+    is_in_dict = class_.__dictoffset__ and class_.__getattribute__ is object.__getattribute__
+    for field in fields:
+        attribute = next(
+            (vars(base)[field.name] for base in class_.__mro__ if field.name in vars(base)), None
+        )
+        is_in_dict = is_in_dict and field.init and not hasattr(attribute, "__set__")
+    return [field.name for field in fields], bool(is_in_dict)
+
+
 def reader_for(type_: Type) -> Reader:
     """Makes the Python value of a plain type from its bytes."""
     if type_.kind == "enum":

@@ -10,7 +10,8 @@ from typing import Any
 from icffi.abi import dtypes
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.launch.array_slots import inspect_array
-from icffi.runtime.backend import KINDS
+from icffi.runtime.array import Resident
+from icffi.runtime.backend import KINDS, TARGETS
 from icffi.runtime.shapes import as_extents
 from icffi.runtime.stream import device_state
 
@@ -20,6 +21,7 @@ _PROMOTIONS = (0, 64, 128, 256)
 _DATA_TYPES = {"int32": "INT32", "int64": "INT64", "bfloat16": "BFLOAT16"} | {
     f"float{n}": f"FLOAT{n}" for n in (16, 32, 64)
 }
+_ON_A_GPU = "the array must be on an NVIDIA GPU: copy it there with icffi.to_device"
 
 
 def _require(holds: object, rule: str) -> None:
@@ -50,6 +52,8 @@ class TensorMap:
         except Error as error:
             error.args = (f"TensorMap: its array {error}",)
             raise
+        if isinstance(array, Resident):
+            _ = array.ptr  # refuses one that has been freed
         self.array = array
         self.address = address
         self.box = as_extents(box)
@@ -79,7 +83,7 @@ class TensorMap:
             not nan_fill or "FLOAT" in data_type,
             f"nan_fill needs a float of 16 bits or more, got {dtypes.name_of(code)}",
         )
-        _require(kind == KINDS["cuda"], "the array must be on an NVIDIA GPU")
+        _require(kind in TARGETS, _ON_A_GPU)  # A host array's strides are no fault of its own.
         _require(strides[-1] == 1 or shape[-1] == 1, f"the last axis must be dense, got strides {strides}")
         # The stride of an axis with one item is never used, and may be anything.
         pitches = [
@@ -87,9 +91,11 @@ class TensorMap:
         ]
         _require(
             all(0 <= pitch < 2**40 and pitch % 16 == 0 for pitch in pitches),
-            f"the other strides must be multiples of 16 bytes, got {tuple(pitches)}: pad the rows",
+            f"the other strides must be multiples of 16 bytes from 0 to below 2^40, got {tuple(pitches)}: "
+            "pad the rows",
         )
         _require(address % 16 == 0, f"the array must start on a multiple of 16 bytes, got {address:#x}")
+        _require(kind == KINDS["cuda"], _ON_A_GPU)
 
         from cuda.bindings import driver
 

@@ -4,6 +4,10 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from icffi.launch.call cimport Call, Slot
 
+cdef extern from "Python.h":
+    dict PyObject_GenericGetDict(object, void*)
+    PyObject** PySequence_Fast_ITEMS(object)
+
 cdef class IntegerSlot(Slot):
     cdef int64_t lowest
     cdef uint64_t highest
@@ -58,20 +62,23 @@ cdef class SequenceSlot(ItemsSlot):
 @cython.final
 cdef class FieldSlot:
     cdef str name
+    cdef object key
     cdef size_t offset
     cdef Slot slot
     cdef bint is_required
 
 cdef class StructSlot(Slot):
-    cdef list fields
+    cdef list expected
     cdef dict by_name
     cdef bytes defaults
-    cdef Py_ssize_t required
-    cdef object own_class
+    cdef Py_ssize_t required, last_class_fields
+    cdef object last_class
     cdef set checked
 
     cdef int fill(self, value, char* at, Call call) except -1
-    @cython.locals(field=FieldSlot, position=Py_ssize_t, guess=Py_ssize_t, required=Py_ssize_t)
+    @cython.locals(field=FieldSlot, position=Py_ssize_t, index=Py_ssize_t, required=Py_ssize_t)
     cdef int fill_fields(self, dict given, char* at, Call call) except -1
+    @cython.locals(field=FieldSlot)
+    cdef FieldSlot find(self, key, Py_ssize_t index, dict given)
 
 cdef object _DEFAULT

@@ -6,13 +6,13 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import sys
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import cython
 import numpy as np
+from cython.cimports.cpython.buffer import PyObject_CheckBuffer
 from cython.cimports.cpython.dict import PyDict_Next
 from cython.cimports.cpython.long import PyLong_AsLongLongAndOverflow
 from cython.cimports.icffi.abi.c_types import Borrowed, BufferDescPointer, Bytes
@@ -25,6 +25,11 @@ from icffi.abi.scalars import shown
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.launch import python_types, wording
 from icffi.launch.call import Call, Slot
+from icffi.runtime import dlpack
+from icffi.runtime.array import Resident
+
+if TYPE_CHECKING:
+    from cython.cimports.icffi.launch.value_slots import PyObject_GenericGetDict, PySequence_Fast_ITEMS
 
 _DEFAULT = python_types.DEFAULT
 MOST_ITEMS = 1 << 24
@@ -49,10 +54,15 @@ class IntegerSlot(Slot):
             if not self.lowest <= value <= self.highest:
                 raise scalars.out_of_range(value, self.lowest, self.highest)
             number = cython.cast(cython.ulonglong, value)
+        # A copy of a constant size is one instruction.
         if self.size == 4:
             memcpy(at, cython.address(number), 4)
+        elif self.size == 8:
+            memcpy(at, cython.address(number), 8)
+        elif self.size == 1:
+            memcpy(at, cython.address(number), 1)
         else:
-            memcpy(at, cython.address(number), self.size)
+            memcpy(at, cython.address(number), 2)
         return 0
 
 
@@ -141,13 +151,15 @@ class ItemsSlot(Slot):
         if type(value) is tuple:
             return value
         if isinstance(value, list | tuple | range):
-            if len(value) > MOST_ITEMS:
-                raise ArgumentValueError(f"takes at most {MOST_ITEMS} items, got {len(value)}: pass an array")
+            if value[MOST_ITEMS:]:  # len() overflows on a huge range.
+                raise ArgumentValueError(f"takes at most {MOST_ITEMS} items in a list: pass an array")
             return tuple(value)
         if isinstance(value, bytes | bytearray) and self.dtype is not None and self.item.size == 1:
             value = np.frombuffer(value, self.dtype.base)
-        if not isinstance(value, np.ndarray) or self.dtype is None:
+        if self.dtype is None:
             raise ArgumentTypeError(f"takes a list or a tuple, got {shown(value)}")
+        if type(value) is not np.ndarray:
+            value = on_host(value)
         if self.item.type.kind == "struct" and value.dtype.names:
             assert_same_layout(self.item.type, value.dtype)
         elif value.dtype != self.dtype.base:
@@ -173,6 +185,22 @@ class ItemsSlot(Slot):
         return 0
 
 
+def on_host(value: Any) -> Any:
+    """Any host array as a NumPy one."""
+    is_exporter = hasattr(type(value), "__dlpack__")
+    if isinstance(value, Resident) or (is_exporter and not dlpack.is_on_host(value)):
+        raise ArgumentTypeError(
+            "is read on the host, but this array is on a device: copy it to the host first"
+        )
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise ArgumentTypeError("takes a plain array, got a masked one, whose mask the wrapper would not see")
+    if is_exporter:
+        return dlpack.as_host_array(value)
+    if not PyObject_CheckBuffer(value) or isinstance(value, np.generic):
+        raise ArgumentTypeError(f"takes a list, a tuple or a host array, got {shown(value)}")
+    return np.asarray(memoryview(value))
+
+
 class FixedSlot(ItemsSlot):
     """A C array, or a vector type such as float4."""
 
@@ -187,6 +215,10 @@ class FixedSlot(ItemsSlot):
         items = self.as_items(value)
         if len(items) != self.length:
             raise ArgumentValueError(f"takes {self.length} items, got {len(items)}")
+        if type(items) is not tuple and self.dtype is not None and getattr(value, "ndim", 1) > 1:
+            shape = self.length, *self.dtype.shape
+            if value.shape != shape:
+                raise ArgumentValueError(f"takes shape {shape}, got {tuple(value.shape)}")
         return self.fill_items(items, at, call)
 
     def admits(self, code: int) -> bool:
@@ -210,6 +242,7 @@ class SequenceSlot(ItemsSlot):
 class FieldSlot:
     def __init__(self, name: str, offset: int, slot: Slot, is_required: bool) -> None:
         self.name = name
+        self.key: object = name  # the very string that named it last
         self.offset = offset
         self.slot = slot
         self.is_required = is_required
@@ -218,40 +251,47 @@ class FieldSlot:
 class StructSlot(Slot):
     def __init__(self, type_: Type, label: str, slots: list[Slot]) -> None:
         Slot.__init__(self, type_, label)
-        self.fields: list[FieldSlot] = []
+        self.expected: list[FieldSlot] = []  # in the order in which the last call named them
         self.by_name: dict[object, FieldSlot] = {}
         self.required = 0
         for field, slot in zip(type_.fields, slots, strict=True):
             is_required = not python_types.has_default(type_, field)
-            self.fields.append(
-                FieldSlot(sys.intern(python_name(field.name)), field.offset, slot, is_required)
-            )
-            self.by_name[field.name] = self.by_name[python_name(field.name)] = self.fields[-1]
+            self.expected.append(FieldSlot(python_name(field.name), field.offset, slot, is_required))
+            self.by_name[field.name] = self.by_name[python_name(field.name)] = self.expected[-1]
             self.required += is_required
         self.defaults = python_types.default_bytes(type_)
-        self.own_class = python_types.class_for(type_)
+        self.last_class: Any = None  # a dataclass whose instances keep their fields in __dict__
+        self.last_class_fields = 0
         self.checked: set[Any] = set()
 
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
         if type(value) is dict:
             return self.fill_fields(value, at, call)
-        if type(value) is self.own_class:
-            return self.fill_fields(value.__dict__, at, call)
-        if hasattr(type(value), "__dataclass_fields__"):
-            class_: Any = type(value)
-            return self.fill_fields({name: getattr(value, name) for name in field_names(class_)}, at, call)
-        if isinstance(value, dict):
+        if type(value) is self.last_class:
+            attributes = PyObject_GenericGetDict(value, cython.NULL)
+            if len(attributes) == self.last_class_fields:
+                return self.fill_fields(attributes, at, call)
+        class_: Any = type(value)
+        if class_ in self.checked:
+            data = bytes(value)
+        elif hasattr(class_, "__dataclass_fields__"):
+            names, is_in_dict = python_types.dataclass_fields(class_)
+            if is_in_dict:
+                self.last_class, self.last_class_fields = class_, len(names)
+            return self.fill_fields({name: getattr(value, name) for name in names}, at, call)
+        elif isinstance(value, dict):
             return self.fill_fields(dict(value), at, call)
-        if not isinstance(value, ctypes.Structure | np.void):
+        elif isinstance(value, ctypes.Structure | np.void):
+            layout = value.dtype if isinstance(value, np.void) else class_
+            if layout not in self.checked:
+                assert_same_layout(self.type, layout)
+                self.checked.add(layout)
+            data = value.tobytes() if isinstance(value, np.void) else bytes(value)
+        else:
             raise ArgumentTypeError(
                 f"takes a dict, a dataclass, lib.types.{self.type.name} or a ctypes.Structure, got "
                 f"{shown(value)}"
             )
-        layout = value.dtype if isinstance(value, np.void) else type(value)
-        if layout not in self.checked:
-            assert_same_layout(self.type, layout)
-            self.checked.add(layout)
-        data = value.tobytes() if isinstance(value, np.void) else bytes(value)
         memcpy(at, cython.cast(Bytes, data), self.size)
         return 0
 
@@ -259,18 +299,23 @@ class StructSlot(Slot):
         memcpy(at, cython.cast(Bytes, self.defaults), self.size)
         key = cython.declare(Borrowed)
         value = cython.declare(Borrowed)
-        position = guess = required = 0
+        expected = PySequence_Fast_ITEMS(self.expected)
+        position = required = 0
+        if len(given) > len(self.expected):
+            raise wording.wrong_fields(self.type, given)
         field = None
         try:
-            while PyDict_Next(given, cython.address(position), cython.address(key), cython.address(value)):
-                # Keys mostly come in the struct's order, as the same interned strings.
-                field = cython.cast(FieldSlot, self.fields[guess]) if guess < len(self.fields) else None
-                if field is None or cython.cast(Borrowed, field.name) != key:
-                    field = self.by_name.get(cython.cast(object, key))
-                    if field is None or (field.name != cython.cast(object, key) and field.name in given):
+            for index in range(len(given)):
+                if not PyDict_Next(
+                    given, cython.address(position), cython.address(key), cython.address(value)
+                ):
+                    break
+                field = cython.cast(FieldSlot, expected[index])
+                if cython.cast(Borrowed, field.key) != key:
+                    field = self.find(cython.cast(object, key), index, given)
+                    if field is None:
                         required = -1
                         break
-                guess += 1
                 if value != cython.cast(Borrowed, _DEFAULT):
                     field.slot.fill(cython.cast(object, value), at + field.offset, call)
                     required += field.is_required
@@ -280,9 +325,13 @@ class StructSlot(Slot):
             raise wording.wrong_fields(self.type, given)
         return 0
 
-
-@cache
-def field_names(dataclass: Any) -> list[str]:
-    import dataclasses
-
-    return [field.name for field in dataclasses.fields(dataclass)]
+    def find(self, key: object, index: int, given: dict[str, Any]) -> FieldSlot | None:
+        """A loop mostly passes the same strings in the same order, so the next call expects this one here."""
+        field = self.by_name.get(key)
+        if (
+            field is None or field.name != key
+        ):  # `in` for `in_` is looked up each time, in case both are there.
+            return None if field is None or field.name in given else field
+        field.key = key
+        self.expected[index] = field
+        return field

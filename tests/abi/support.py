@@ -6,6 +6,7 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
+from icffi.abi.dtypes import ELEMENTS
 from icffi.cli.main import app
 from icffi.paths import INCLUDE
 from icffi.toolchain.builder import cached_build
@@ -15,6 +16,17 @@ HERE = Path(__file__).parent
 EVERYTHING = HERE / "everything"
 FORMAT_1 = HERE / "fixtures" / "format1.json"
 PRELUDE = "#include <icffi.h>\nusing namespace icffi;\n"
+
+
+def toolkit_has(row):
+    header = find_cuda_include() / row.header
+    return not row.header.startswith(("cuda_", "vector_")) or (
+        header.exists() and row.cxx in header.read_text()
+    )
+
+
+ROWS = [row for row in ELEMENTS.values() if toolkit_has(row)]
+ROW_INCLUDES = "".join(f"#include <{header}>\n" for header in sorted({row.header for row in ROWS} - {""}))
 
 
 @cache

@@ -3,13 +3,11 @@
 import re
 
 import pytest
-from abi.support import HERE, everything, run, source
+from abi.support import HERE, ROW_INCLUDES, ROWS, everything, run, source
 
 from icffi.abi import c_header
-from icffi.abi.dtypes import ELEMENTS
 from icffi.testing import describe
 from icffi.toolchain.builder import cached_build
-from icffi.toolchain.toolkit import find_cuda_include
 
 STRICT = ["-pedantic-errors", "-Wall", "-Wextra", "-Werror", "-Wno-psabi"]
 
@@ -26,14 +24,6 @@ def test_a_c_program_calls_the_library(tmp_path, target):
     assert sorted(ran.stdout.split()) == describe(library).kernel_names
 
 
-def toolkit_has(row):
-    header = find_cuda_include() / row.header
-    return not row.header.startswith(("cuda_", "vector_")) or (
-        header.exists() and row.cxx in header.read_text()
-    )
-
-
-ROWS = [row for row in ELEMENTS.values() if toolkit_has(row)]
 # The numbers after the value land in the wrong registers if the value itself does.
 ECHO = """ICFFI_KERNEL(echo_{index})(LaunchParams, {cxx} value, int one, double two, Out<void> out) {{
   memcpy(out.ptr, &value, sizeof value);
@@ -53,9 +43,8 @@ CALL = """{{
 
 @pytest.fixture(scope="module")
 def elements(tmp_path_factory):
-    includes = "".join(f"#include <{header}>\n" for header in sorted({row.header for row in ROWS} - {""}))
     kernels = "".join(ECHO.format(index=index, cxx=row.cxx) for index, row in enumerate(ROWS))
-    path = source(tmp_path_factory.mktemp("elements") / "elements.cu", includes + kernels)
+    path = source(tmp_path_factory.mktemp("elements") / "elements.cu", ROW_INCLUDES + kernels)
     return cached_build(path, target="cuda", arch="sm_80")
 
 

@@ -1,0 +1,16 @@
+"""Sorts with CUB. Needs an NVIDIA GPU."""
+
+from pathlib import Path
+
+import numpy as np
+
+import icffi
+
+lib = icffi.load(Path(__file__).parent, target="cuda")
+
+for count in (0, 1, 1000, 3_000_000):
+    keys = np.random.default_rng(count).standard_normal(count, np.float32)
+    result = np.full_like(keys, np.nan)
+    lib.sort(keys, result)
+    np.testing.assert_array_equal(result, np.sort(keys))
+    print(f"Sorted {count:,} keys")
