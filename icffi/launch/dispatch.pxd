@@ -55,7 +55,7 @@ cdef class Plan:
     @cython.locals(call=Call, index=Py_ssize_t, offset=size_t, storage=size_t, size=size_t)
     cdef Call read(self, Arguments* arguments, Scope scope, char* frame, Mode mode)
     @cython.locals(storage=size_t, size=size_t)
-    cdef object result_of(self, Call call)
+    cpdef object result_of(self, Call call)
     @cython.locals(call=Call, scope=Scope, stream=Stream, staging=Staging, job=Job)
     cdef object dispatch(self, PyObject** args, Py_ssize_t count, tuple names, Mode mode)
 

@@ -195,9 +195,9 @@ class Plan:
             from icffi.runtime.pipeline import Pipeline
 
             given = cython.cast(object, arguments.stream) if arguments.stream else None
-            pipeline = Pipeline().record_one(call, stream, stream if arguments.params else given)
-            pipeline.result = self.result_of(call)
-            return pipeline
+            pipeline = Pipeline()
+            pipeline.read_result = self.result_of
+            return pipeline.record_one(call, stream, stream if arguments.params else given)
         staging = plan_staging(call.uses)
         if staging is not None:
             staging.place(stream.state)

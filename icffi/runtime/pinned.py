@@ -7,6 +7,7 @@ import math
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -51,8 +52,8 @@ class _PinnedBytes:
         }
         bisect.insort(_ranges, self._range)
 
-    def __del__(self) -> None:
-        if not sys.is_finalizing():
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
             _ranges.remove(self._range)
             with suppress(CudaError):
                 self._state.backend.free_pinned(self._range[0])

@@ -18,6 +18,7 @@ _TYPES = re.compile(r"\[with .*\]")
 _TOOL_ERROR = re.compile(
     r"undefined reference|multiple definition|cannot find|\b(?:error|fatal)\b", re.IGNORECASE
 )
+_LIST_EVERY_FIELD = "If this line is an ICFFI_STRUCT, it must list every field."
 _HINTS = {
     "treated as a static definition": "To share a device variable between files, build with rdc = true.",
     "Unresolved extern function": "To call a device function in another file, build with rdc = true.",
@@ -25,6 +26,8 @@ _HINTS = {
     "cannot find -l": "Check the name in `link`, or add the library's folder to `link_dirs`.",
     "multiple definition": "Two files define it; rename one, or make it static.",
     "Unsupported gpu architecture": "This nvcc is too old for it; give an older `arch`, or a newer nvcc.",
+    "than there are binding names": _LIST_EVERY_FIELD,
+    "provided for structured binding": _LIST_EVERY_FIELD,
 }
 
 
