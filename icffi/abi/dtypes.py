@@ -94,7 +94,7 @@ def code_of(dtype: np.dtype[Any]) -> int:
     """The DLPack code of a NumPy dtype, or OTHER."""
     if dtype.hasobject or not dtype.isnative:
         raise ArgumentTypeError(
-            f"dtype {dtype} holds Python objects or swapped bytes, which no kernel can read"
+            f"cannot take dtype {dtype}: no kernel can read Python objects or swapped bytes"
         )
     return _CODES.get(dtype.name, OTHER)
 

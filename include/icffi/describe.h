@@ -57,6 +57,12 @@ struct Members {
   Member list[Count];
 };
 
+constexpr size_t count_names(const char* list) {
+  size_t count = 1;
+  while (*list) count += *list++ == ',';
+  return count;
+}
+
 // C++20 cannot list an enum's names, but the compiler prints a named value by its name. These are tried.
 constexpr int lowest_probe = -128;
 constexpr int dense_probes = 1024 - lowest_probe;
@@ -249,6 +255,7 @@ constexpr Type describe(IcffiTag<Tensor<T, Rank, Layout>>) {
   constexpr bool contiguous = std::is_same_v<Layout, Contiguous>, rows = std::is_same_v<Layout, Rows>;
   static_assert(contiguous || rows || std::is_same_v<Layout, Strided>,
                 "a tensor's third argument is icffi::Rows or icffi::Strided");
+  static_assert(Rank >= 1 && Rank <= 32, "a tensor has 1 to 32 axes: use In<T> or Out<T> for one element");
   static_assert(!std::is_void_v<T>, "a tensor needs an element type: use In<void> for untyped data");
   Type type = device_array<Tensor<T, Rank, Layout>, T>("tensor");
   type.count = Rank;
@@ -269,18 +276,24 @@ constexpr Type describe(IcffiTag<Optional<T>>) {
 }
 
 template <class T>
+constexpr Type held_on_host(Type type) {
+  static_assert(alignof(T) <= 128, "this type is aligned past the limit of 128 bytes");
+  return type;
+}
+
+template <class T>
 constexpr Type describe(IcffiTag<List<T>>) {
-  return record<List<T>>("list", false, type_of<T>);
+  return held_on_host<T>(record<List<T>>("list", false, type_of<T>));
 }
 
 template <class T>
 constexpr Type describe(IcffiTag<HostIn<T>>) {
-  return holder_of_plain<HostIn<T>, T>("host_in");
+  return held_on_host<T>(holder_of_plain<HostIn<T>, T>("host_in"));
 }
 
 template <class T>
 constexpr Type describe(IcffiTag<Result<T>>) {
-  return holder_of_plain<Result<T>, T>("result");
+  return held_on_host<T>(holder_of_plain<Result<T>, T>("result"));
 }
 
 template <class T>
@@ -305,12 +318,12 @@ struct Described {
 #define ICFFI_FIELD_(name) \
   {#name, offsetof(IcffiSelf, name), ::icffi::detail::type_of<decltype(IcffiSelf::name)>},
 #define ICFFI_ENUMERATOR_(name) {#name, static_cast<int64_t>(IcffiSelf::name), nullptr},
-#define ICFFI_COUNT_(name) +1
-#define ICFFI_MEMBERS_(Type, member, ...)                                    \
-  [[maybe_unused]] static constexpr auto icffi_members(::IcffiTag<Type>) {   \
-    using IcffiSelf = Type;                                                  \
-    return ::icffi::detail::Members<ICFFI_EACH_(ICFFI_COUNT_, __VA_ARGS__)>{ \
-        #Type, {ICFFI_EACH_(member, __VA_ARGS__)}};                          \
+#define ICFFI_MEMBERS_(Type, member, ...)                                                     \
+  static_assert(::icffi::detail::count_names(#__VA_ARGS__) <= 256, "list at most 256 names"); \
+  [[maybe_unused]] static constexpr auto icffi_members(::IcffiTag<Type>) {                    \
+    using IcffiSelf = Type;                                                                   \
+    return ::icffi::detail::Members<::icffi::detail::count_names(#__VA_ARGS__)>{              \
+        #Type, {ICFFI_EACH_(member, __VA_ARGS__)}};                                           \
   }
 
 // Applies a macro to each of up to 256 arguments; every rescan unfolds one more.

@@ -82,18 +82,16 @@ struct Signature<void(LaunchParams, Parameter...)> {
 };
 
 template <const bool*>
-struct StatusOnceEnlisted {
-  using Status = cudaError_t;
-};
+constexpr int alignment_once_enlisted = 16;
 
-// Naming Status as the wrapper's return type instantiates `enlisted`, whose initializer registers it.
+// Naming `alignment` in the wrapper's attribute instantiates `enlisted`, whose initializer registers it.
 template <Literal Name, Literal Parameters, class Function>
 struct Registration {
   using Typed = Signature<Function>;
   static constinit inline Entry entry{"kernel",     Name.text,    Parameters.text, &this_source,
                                       Typed::count, Typed::types, &Typed::thunk};
   static inline const bool enlisted = enlist(entry);
-  using Status = typename StatusOnceEnlisted<&enlisted>::Status;
+  static constexpr int alignment = alignment_once_enlisted<&enlisted>;
 };
 
 }  // namespace
@@ -107,12 +105,13 @@ struct Registration {
   [[maybe_unused]] static constexpr auto icffi_name_at(::icffi::detail::Counter<__COUNTER__>) { \
     return ::icffi::detail::Literal(ICFFI_QUOTE_(name));                                        \
   }                                                                                             \
-  extern "C" __attribute__((visibility("protected"))) auto ICFFI_SYMBOL_(name) ICFFI_PARAMETERS_
+  extern "C" __attribute__((visibility("protected"))) cudaError_t ICFFI_SYMBOL_(name) ICFFI_PARAMETERS_
 #define ICFFI_SYMBOL_(name) icffi_##name
-#define ICFFI_PARAMETERS_(...)                                                                             \
-  (__VA_ARGS__)                                                                                            \
-      ->typename ::icffi::detail::Registration<icffi_name_at(::icffi::detail::Counter<__COUNTER__ - 1>{}), \
-                                               ICFFI_QUOTE_(__VA_ARGS__), void(__VA_ARGS__)>::Status
+// An attribute is the only place ahead of the parameters. After them, one named like its type would hide it.
+#define ICFFI_PARAMETERS_(...) [[gnu::aligned(ICFFI_REGISTRATION_(__VA_ARGS__)::alignment)]] (__VA_ARGS__)
+#define ICFFI_REGISTRATION_(...)                                                            \
+  ::icffi::detail::Registration<icffi_name_at(::icffi::detail::Counter<__COUNTER__ - 1>{}), \
+                                ICFFI_QUOTE_(__VA_ARGS__), void(__VA_ARGS__)>
 
 #define ICFFI_ENTRY_(kind, name, text)                                                                   \
   static ::icffi::detail::Entry icffi_entry_of_##name{kind, #name, text, &::icffi::detail::this_source}; \

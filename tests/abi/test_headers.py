@@ -44,6 +44,9 @@ MISTAKES = {
     "'Short' decomposes into 2 elements": "struct Short { int a, b; }; ICFFI_STRUCT(Short, a)",
     "first parameter is icffi::LaunchParams": "ICFFI_KERNEL(first)(int n) { return cudaSuccess; }",
     "element type holds a buffer or a pointer": kernel("nested", "In<In<float>> x"),
+    "a tensor has 1 to 32 axes": kernel("point", "InTensor<float4, 0> x"),
+    "aligned past the limit of 128": "struct alignas(256) Wide { int a; }; ICFFI_STRUCT(Wide, a)"
+    + kernel("wide", "Result<Wide> wide"),
     "make this enum an enum class": "enum Plain { one };" + kernel("plain", "Plain value"),
 }
 

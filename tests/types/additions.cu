@@ -40,6 +40,12 @@ ICFFI_KERNEL(enums)(LaunchParams p, Mode mode, Listed listed, Handle handle, Out
   return report(p, seen, mode, listed, handle);
 }
 
+enum class level { low, high };
+
+ICFFI_KERNEL(named_like_types)(LaunchParams p, level level, half half, Out<double> seen) {
+  return report(p, seen, level, float(half));
+}
+
 // Buffers
 
 template <class From, class To>

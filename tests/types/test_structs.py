@@ -3,6 +3,7 @@
 import collections
 import ctypes
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -60,6 +61,26 @@ def test_a_struct_that_changes_between_calls_is_read_again(cpu_lib):
     assert seen_with(cpu_lib, padded) == [65, 66, 0.5, 8, -3]
 
 
+def test_the_last_call_has_no_effect_on_the_next(cpu_lib):
+    """The dispatcher expects the keys, and the dataclass, that it saw last."""
+    for order in itertools.permutations(PADDED):
+        assert seen_with(cpu_lib, {name: PADDED[name] for name in order}) == [65, 66, 2.5, 4, 9]
+        assert seen_with(cpu_lib, {name: PADDED[name] for name in order if name != "tail"})[-1] == -3
+        with pytest.raises(icffi.ArgumentTypeError, match="is missing tag"):
+            seen_with(cpu_lib, {name: PADDED[name] for name in order if name != "tag"})
+
+    own = dataclasses.make_dataclass("Own", PADDED)
+    noted = own(**PADDED)
+    noted.note = "no field"
+    doubled = type(
+        "Doubled",
+        (own,),
+        {"tail": property(lambda self: 18, lambda self, value: vars(self).update(tail=value))},
+    )
+    for padded, tail in ((own(**PADDED), 9), (noted, 9), (doubled(**PADDED), 18), (doubled(**PADDED), 18)):
+        assert seen_with(cpu_lib, padded) == [65, 66, 2.5, 4, tail]
+
+
 def test_a_struct_holds_buffers_structs_arrays_and_defaults(lib):
     x, out = np.arange(3, dtype=np.float32), np.zeros(3, np.float32)
     lib.run_job({"in": x, "out": out, "corners": [{"x": 2}, {"x": 0}]})
@@ -107,6 +128,7 @@ def test_a_struct_larger_than_the_stack_frame(lib):
 )
 def test_a_wrong_field_is_named(cpu_lib, change, error, words):
     job = {"in": np.zeros(3, np.float32), "out": np.zeros(3, np.float32), "corners": [{"x": 1}] * 2}
+    cpu_lib.run_job(job)
     with pytest.raises(error, match=f"run_job: parameter {words}") as refusal:
         cpu_lib.run_job({**job, **change})
     assert isinstance(refusal.value, icffi.Error)

@@ -83,6 +83,10 @@ def test_a_value_outside_an_enum_is_refused(cpu_lib):
         seen_by(cpu_lib.enums, 3, 7, "low", 32768)
 
 
+def test_a_parameter_may_have_the_name_of_its_type(lib):
+    assert seen_by(lib.named_like_types, 2, level="high", half=0.5) == [1, 0.5]
+
+
 def test_host_in_takes_any_sequence_or_host_array(lib, torch):
     spread = np.array([1, 0, 2, 0, 3], np.int32)[::2]
     tensor = torch.tensor([1, 2, 3], dtype=torch.int32)
