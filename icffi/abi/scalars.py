@@ -64,15 +64,21 @@ def item_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
     return _float_bytes(as_real(value), dtype)
 
 
+def float_limits(dtype: np.dtype[Any]) -> Any:
+    if dtype.isbuiltin == 1:
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def _float_bytes(real: float, dtype: np.dtype[Any]) -> bytes:
     with np.errstate(all="ignore"):
         rounded = np.array(real).astype(dtype)
         back = float(rounded.astype(np.float64))
     if dtype.isbuiltin != 1 and math.isfinite(back):
-        import ml_dtypes
-
         # The types with no infinity and no NaN saturate instead.
-        limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+        limits = float_limits(dtype)
         fits = abs(real) <= float(limits.max) or abs(real) < abs(back) * (1 + 2.0 ** -(limits.nmant + 2))
     else:
         fits = math.isfinite(back) or back == real or (math.isnan(real) and math.isnan(back))

@@ -21,6 +21,9 @@ class _Default:
     def __repr__(self) -> str:
         return "<default>"
 
+    def __reduce__(self) -> str:
+        return "DEFAULT"
+
 
 # Stands for a default member value that has no Python form, such as an empty buffer.
 DEFAULT = _Default()
@@ -53,13 +56,27 @@ def has_default(owner: Type, field: Field) -> bool:
 def class_for(type_: Type) -> Any:
     """An IntEnum or a dataclass."""
     if type_.kind == "enum":
-        # Enum keeps a few names for itself.
-        names = {
-            python_name(name, ("mro",)): value
-            for name, value in type_.values
-            if not name.endswith("_") or name[0] != "_"
-        }
-        return enum.IntEnum(type_.name, names)
+        made = _enum_for(type_)
+        made.__reduce_ex__ = lambda member, _: (_unpickle, (type_, int(member)))
+        return made
+    made = _dataclass_for(type_)
+    made.__reduce__ = lambda instance: (_unpickle, (type_, None), vars(instance))
+    if is_plain(type_):
+        made.dtype = dtype_for(type_)
+    return made
+
+
+def _enum_for(type_: Type) -> Any:
+    # Enum keeps a few names for itself.
+    names = {
+        python_name(name, ("mro",)): value
+        for name, value in type_.values
+        if not name.endswith("_") or name[0] != "_"
+    }
+    return enum.IntEnum(type_.name, names)
+
+
+def _dataclass_for(type_: Type) -> Any:
     import dataclasses
 
     fields = []
@@ -73,10 +90,12 @@ def class_for(type_: Type) -> Any:
         else:
             options = dataclasses.field(kw_only=follows_default)
         fields.append((python_name(field.name), str(field.type), options))
-    made = dataclasses.make_dataclass(type_.name, fields)
-    if is_plain(type_):
-        made.dtype = dtype_for(type_)  # type: ignore[attr-defined]
-    return made
+    return dataclasses.make_dataclass(type_.name, fields)
+
+
+def _unpickle(type_: Type, number: int | None) -> Any:
+    """The classes are in no module, so a pickle carries the description that they are made from."""
+    return object.__new__(class_for(type_)) if number is None else class_for(type_)(number)
 
 
 @cache

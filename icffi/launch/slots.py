@@ -54,6 +54,8 @@ def _number_slot(type_: Type, label: str, element: Element) -> Slot:
         return value_slots.IntegerSlot(type_, label, element.dtype)
     if element.numpy_name in ("float32", "float64"):
         return value_slots.FloatSlot(type_, label, element.dtype)
+    if "float" in element.numpy_name and "e8m0" not in element.numpy_name:  # That one has no sign.
+        return value_slots.SmallFloatSlot(type_, label, element.dtype)
     return value_slots.EncodedSlot(type_, label, partial(scalars.item_bytes, dtype=element.dtype))
 
 

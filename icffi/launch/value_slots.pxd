@@ -28,6 +28,16 @@ cdef class EncodedSlot(Slot):
     @cython.locals(last=tuple)
     cdef int fill(self, value, char* at, Call call) except -1
 
+cdef bint is_exact_as_double(value) except -1
+
+cdef class SmallFloatSlot(EncodedSlot):
+    cdef double smallest, largest
+    cdef int dropped_bits
+    cdef uint64_t bias_change, sign
+
+    @cython.locals(number=double, magnitude=double, bits=uint64_t)
+    cdef int fill(self, value, char* at, Call call) except -1
+
 cdef class FloatSlot(Slot):
     cdef EncodedSlot careful
 
@@ -81,4 +91,5 @@ cdef class StructSlot(Slot):
     @cython.locals(field=FieldSlot)
     cdef FieldSlot find(self, key, Py_ssize_t index, dict given)
 
-cdef object _DEFAULT
+cdef object _DEFAULT, _FLOAT32
+cdef set _NUMPY_INTEGERS

@@ -15,6 +15,7 @@ import numpy as np
 from cython.cimports.cpython.buffer import PyObject_CheckBuffer
 from cython.cimports.cpython.dict import PyDict_Next
 from cython.cimports.cpython.long import PyLong_AsLongLongAndOverflow
+from cython.cimports.cpython.number import PyNumber_Index
 from cython.cimports.icffi.abi.c_types import Borrowed, BufferDescPointer, Bytes
 from cython.cimports.libc.string import memcpy, memset
 
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from cython.cimports.icffi.launch.value_slots import PyObject_GenericGetDict, PySequence_Fast_ITEMS
 
 _DEFAULT = python_types.DEFAULT
+_NUMPY_INTEGERS = {np.dtype(code).type for code in np.typecodes["AllInteger"]}
+_FLOAT32 = np.float32
 MOST_ITEMS = 1 << 24
 
 
@@ -43,7 +46,7 @@ class IntegerSlot(Slot):
 
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
         if not isinstance(value, int):
-            value = scalars.as_integer(value)
+            value = PyNumber_Index(value) if type(value) in _NUMPY_INTEGERS else scalars.as_integer(value)
         overflow = 0
         number = PyLong_AsLongLongAndOverflow(value, cython.address(overflow))
         if (
@@ -105,13 +108,50 @@ class EncodedSlot(Slot):
         return 0
 
 
+def is_exact_as_double(value: Any) -> bool:
+    return (
+        isinstance(value, float)
+        or type(value) is _FLOAT32
+        or (type(value) is int and -(1 << 30) < value < 1 << 30)
+    )
+
+
+class SmallFloatSlot(EncodedSlot):
+    """Rounds a number in the normal range itself, since NumPy takes microseconds for it."""
+
+    def __init__(self, type_: Type, label: str, dtype: np.dtype[Any]) -> None:
+        EncodedSlot.__init__(self, type_, label, partial(scalars.item_bytes, dtype=dtype))
+        limits = scalars.float_limits(dtype)
+        self.smallest, self.largest = float(limits.smallest_normal), float(limits.max)
+        self.dropped_bits = 52 - limits.nmant
+        self.bias_change = (1022 + limits.minexp) << limits.nmant
+        self.sign = 1 << (limits.bits - 1)
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        number = cython.cast(cython.double, value) if is_exact_as_double(value) else 0.0
+        magnitude = abs(number)
+        if not self.smallest <= magnitude <= self.largest:
+            return EncodedSlot.fill(self, value, at, call)
+        bits = 0
+        memcpy(cython.address(bits), cython.address(magnitude), 8)
+        # To the nearest, and a tie to the even one.
+        bits += (
+            (cython.cast(cython.ulonglong, 1) << (self.dropped_bits - 1))
+            - 1
+            + (bits >> self.dropped_bits & 1)
+        )
+        bits = (bits >> self.dropped_bits) - self.bias_change + (self.sign if number < 0 else 0)
+        memcpy(at, cython.address(bits), self.size)
+        return 0
+
+
 class FloatSlot(Slot):
     def __init__(self, type_: Type, label: str, dtype: np.dtype[Any]) -> None:
         Slot.__init__(self, type_, label)
         self.careful = EncodedSlot(type_, label, partial(scalars.item_bytes, dtype=dtype))
 
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
-        if isinstance(value, float) or (type(value) is int and -(1 << 30) < value < 1 << 30):
+        if is_exact_as_double(value):
             number = value
             if self.size == 8:
                 cython.cast(cython.p_double, at)[0] = number

@@ -46,7 +46,8 @@ def struct(name, count):
 
 
 def returning(name, parameters, value):
-    return f"ICFFI_KERNEL({name})(LaunchParams, {parameters}, Result<int> r) {{ r = {value}; return cudaSuccess; }}\n"
+    head = f"ICFFI_KERNEL({name})(LaunchParams, {parameters}, Result<int> r)"
+    return f"{head} {{ r = {value}; return cudaSuccess; }}\n"
 
 
 @cache

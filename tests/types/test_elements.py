@@ -156,6 +156,7 @@ def test_a_python_float_rounds_as_cuda_rounds_it(row):
     ties = [(low + high) / 2 for low, high in pairs if math.isfinite(low + high) and abs(low) < abs(high)]
     # Going through float32 would turn a number next to a tie into the tie.
     numbers = [number for tie in ties for number in (tie * (1 - 1e-12), tie, tie * (1 + 1e-12))]
+    numbers += [low for low, _ in pairs if math.isfinite(low)]
     assert len(numbers) > 30
     assert [number for number in numbers if not encode(number, number)] == []
 

@@ -4,6 +4,7 @@ import collections
 import ctypes
 import dataclasses
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -93,6 +94,19 @@ def test_a_struct_holds_buffers_structs_arrays_and_defaults(lib):
     assert on_device.numpy().tolist() == [744, 746, 748]
     lib.run_job(dataclasses.replace(job, grid=np.ones((2, 3), np.int32), mode="fast", bias=x))
     assert on_device.numpy().tolist() == [14, 17, 20]
+
+
+def test_structs_and_enums_can_be_sent_to_another_process(cpu_lib, run_python, tmp_path):
+    x, path = np.arange(3, dtype=np.float32), tmp_path / "job"
+    job = cpu_lib.types.Job(x, x.copy(), [cpu_lib.types.Point(2)] * 2)
+    script = f"""
+        import pickle
+        lib, job = pickle.loads(open({str(path)!r}, "rb").read())
+        lib.run_job(job)
+        print(job.out.tolist(), type(job) is lib.types.Job, job.mode is lib.types.Mode.exact)
+    """
+    path.write_bytes(pickle.dumps((cpu_lib, job)))
+    assert run_python(script).stdout == "[741.5, 743.5, 745.5] True True\n"
 
 
 def test_a_ctypes_struct_holds_raw_buffers(lib):
