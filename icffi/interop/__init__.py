@@ -5,9 +5,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from icffi.interop import torch
+    from icffi.interop import jax, torch
 
-__all__ = ["torch"]
+__all__ = ["jax", "torch"]
 
 
 def _find(name: str) -> ModuleType:

@@ -11,7 +11,8 @@ cdef class ArraySlot(Slot):
     cdef uint32_t codes[2]
     cdef int64_t lanes[2]
     cdef size_t alignment
-    cdef bint reads, writes, is_untyped
+    cdef bint reads, writes, is_untyped, is_flat
+    cdef object item
     cdef set checked_dtypes
 
     @cython.locals(resident=Resident, use=Use)

@@ -11,6 +11,7 @@ import numpy as np
 from cython.cimports.cpython.buffer import Py_buffer, PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cython.cimports.icffi.abi.c_types import (
     HOST,
+    ROCM,
     Address,
     Addresses,
     BufferDescPointer,
@@ -18,7 +19,7 @@ from cython.cimports.icffi.abi.c_types import (
     Extents,
     ViewPointer,
 )
-from cython.cimports.icffi.launch.readers import Reading, known_reader, reader_for
+from cython.cimports.icffi.launch.readers import Reading, known_reader, reader_for, start_reading
 from cython.cimports.icffi.runtime.dlpack import host_array
 from cython.cimports.icffi.runtime.work import new_use
 from cython.cimports.libc.string import memcpy
@@ -45,6 +46,7 @@ class ArraySlot(Slot):
         Slot.__init__(self, type_, label)
         self.reads = type_.access != "overwrite"
         self.writes = type_.access != "in"
+        self.is_flat = type_.kind == "buffer"
         element = type_.element
         self.is_untyped = element is None
         self.alignment = 1 if element is None else element.align
@@ -53,6 +55,7 @@ class ArraySlot(Slot):
         group = 1
         while element is not None and element.kind in ("enum", "array"):
             group, element = group * (element.length or 1), element.inner
+        self.item = element
         is_scalar = element is not None and element.kind == "scalar"
         accepted = dtypes.ELEMENTS[element.name].accepted if element and is_scalar else [(_NO_CODE, 1)]
         for index, (code, lanes) in enumerate([accepted[0], accepted[-1]]):
@@ -82,14 +85,13 @@ class ArraySlot(Slot):
 
     def fill_foreign(self, value: Any, at: Bytes, call: Call) -> int:
         reader = reader_for(value)
-        if call.uses is None and not reader.is_quick:
+        # The hip target has no runtime, and so no long way.
+        if call.uses is None and not reader.is_quick and call.wrapper.kind != ROCM:
             call.needs_uses = True
             return 0
         reading = cython.declare(Reading)
-        reading.stride_unit = 1
-        reading.has_stream = False
         # The stream of a recording may be gone when the pipeline runs.
-        reading.stream = 0 if call.is_recorded else call.handle
+        start_reading(cython.address(reading), 0 if call.is_recorded else call.handle, self.is_flat)
         keeper = reader.read(value, self.writes, cython.address(reading))
         view = cython.address(reading.view)
         self.check(view, reading.stride_unit, view.kind == HOST)
@@ -119,6 +121,9 @@ class ArraySlot(Slot):
             use = self.add_use(value, view, at, call)
             use.framework = reader if reader.has_current_stream else None
             use.has_stream, use.stream, use.lease = reading.has_stream, reading.stream, keeper
+        elif not reader.is_quick:
+            call.meet_stream(reading.stream)
+            call.blocks = [*(call.blocks or ()), (0, 0, keeper)]
         elif self.writes and reader.watches_writes:
             if call.written is None:
                 call.written = [value]
@@ -142,12 +147,12 @@ class ArraySlot(Slot):
         if view.code == self.codes[1]:
             return cython.cast(cython.longlong, self.lanes[1])
         dtype = cython.cast(object, view.dtype) if view.dtype else None
-        element = self.type.inner
+        element: Any = self.item
         if element.kind == "struct" and isinstance(dtype, np.dtype) and dtype.names:
             if dtype not in self.checked_dtypes:
                 assert_same_layout(element, dtype)
                 self.checked_dtypes.add(dtype)
-            return 1
+            return cython.cast(cython.longlong, self.lanes[0])
         wanted = f"lib.types.{element}.dtype" if self.codes[0] == _NO_CODE else dtypes.name_of(self.codes[0])
         given = dtypes.name_of(view.code) if dtype is None else dtype
         raise ArgumentTypeError(
@@ -329,7 +334,7 @@ def quick_code(value: Any) -> int:
 def inspect_array(value: Any) -> tuple[int, tuple[int, ...], tuple[int, ...], int, int, int, int, bool]:
     """Address, shape, strides in items, dtype code, item size, kind, device, and whether it is read-only."""
     reading = cython.declare(Reading)
-    reading.stream = 0
+    start_reading(cython.address(reading), 0, False)
     keeper = None
     if type(value) is DeviceArray or type(value) is DevicePointer:
         reading.view = cython.cast(Resident, value).view

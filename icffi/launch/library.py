@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from icffi.launch.python_types import Types
 
 
-class _AbsentKernel:
+class AbsentKernel:
     """Looks up like a kernel, so that a module can name one that this machine lacks."""
 
     def __init__(self, name: str, reason: str) -> None:
@@ -98,7 +98,7 @@ class Library:
         from icffi.launch.wording import suggestion
 
         if name in self._absent:
-            return _AbsentKernel(name, self._absent[name])
+            return AbsentKernel(name, self._absent[name])
         if name not in self._present:
             raise UnknownKernelError(f"{self!r} has no kernel {name!r}{suggestion(name, self._present)}")
         members = [each for each in self.description.overloads.get(name, [name]) if each not in self._absent]
@@ -126,4 +126,4 @@ class Library:
         """By content, so that a worker needs neither the sources nor a compiler."""
         from icffi.launch.loading import content_of, load_bytes
 
-        return load_bytes, (content_of(self._shared_object),)
+        return load_bytes, (content_of(self),)

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 import os
+from contextlib import suppress
+from ctypes import c_int, c_size_t, c_ssize_t, c_void_p
+from hashlib import blake2b
 from typing import Unpack
 
 from icffi import paths
@@ -15,6 +20,11 @@ from icffi.toolchain.builder import cached_build
 from icffi.toolchain.options import BuildOptions, Source, StrPath, is_built
 
 _libraries: dict[SharedObject, Library] = {}
+_files: dict[Library, tuple[int, int]] = {}  # the address and size of each one's mapped file
+_by_content: dict[str, Library] = {}
+_mmap = ctypes.CFUNCTYPE(c_ssize_t, c_void_p, c_size_t, c_int, c_int, c_int, c_ssize_t)(
+    ("mmap", ctypes.CDLL(None))
+)
 
 
 def load(source: Source, *, expect: StrPath | None = None, **options: Unpack[BuildOptions]) -> Library:
@@ -37,7 +47,9 @@ def load(source: Source, *, expect: StrPath | None = None, **options: Unpack[Bui
 
         assert_compatible(shared_object.description, expect)
     if shared_object not in _libraries:
-        _libraries.setdefault(shared_object, Library(shared_object))
+        library = Library(shared_object)
+        _map_file(library, shared_object)
+        _libraries.setdefault(shared_object, library)
     return _libraries[shared_object]
 
 
@@ -55,20 +67,38 @@ def load_source(text: str, **options: Unpack[BuildOptions]) -> Library:
 
 
 def load_bytes(content: bytes) -> Library:
-    return load(_cached_file("received", content, ".so"))
+    """Unpickles a Library. The same bytes give the same one, and one sent from here comes back as itself."""
+    digest = _digest(content)
+    if digest not in _by_content:
+        _by_content.setdefault(digest, load(_cached_file("received", content, ".so")))
+    return _by_content[digest]
 
 
-def content_of(shared_object: SharedObject) -> bytes:
-    if not shared_object.path.exists() or open_library(shared_object.path) is not shared_object:
-        raise LoadError(
-            f"{shared_object.path} has been replaced or removed since it was loaded: load it again"
-        )
-    return shared_object.path.read_bytes()
+def content_of(library: Library) -> bytes:
+    if library not in _files:
+        raise LoadError(f"{library.path} was replaced or removed while it was being loaded: load it again")
+    content = ctypes.string_at(*_files[library])
+    _by_content[_digest(content)] = library
+    return content
+
+
+def _map_file(library: Library, shared_object: SharedObject) -> None:
+    """Keeps the file readable after a rebuild or an uninstall. Python's mmap would also hold a descriptor."""
+    with suppress(OSError), open(shared_object.path, "rb") as file:
+        status = os.fstat(file.fileno())
+        if (status.st_size, status.st_mtime_ns) == shared_object.version:
+            address = _mmap(None, status.st_size, mmap.PROT_READ, mmap.MAP_PRIVATE, file.fileno(), 0)
+            if address != -1:
+                _files[library] = address, status.st_size
+
+
+def _digest(content: bytes) -> str:
+    return blake2b(content, digest_size=16).hexdigest()
 
 
 def _cached_file(folder: str, content: bytes, suffix: str) -> StrPath:
     try:
-        path = cache.make_folder(folder) / f"{cache.digest(content)}{suffix}"
+        path = cache.make_folder(folder) / f"{_digest(content)}{suffix}"
         if not path.exists() or path.read_bytes() != content:
             cache.write_atomically(path, content)
     except OSError as error:

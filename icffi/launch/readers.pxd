@@ -1,4 +1,5 @@
 cimport cython
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint32_t
 
 from icffi.abi.c_types cimport Axes, DLPackExchangeAPI, DLTensor, View
@@ -6,10 +7,21 @@ from icffi.launch.torch_state cimport TorchState
 from icffi.runtime.dlpack cimport Imported
 from icffi.runtime.work cimport Framework, Use
 
+cdef extern from "Python.h":
+    ctypedef struct PyTypeObject:
+        object (*tp_descr_get)(object, object, PyObject*)
+    PyTypeObject* Py_TYPE(object)
+
+cdef extern from *:
+    const size_t _LOW_ADDRESSES "(1ull << 40)"
+
+ctypedef size_t (*StreamFunction)(int device) except *
+
 cdef struct Reading:
     View view
     Axes axes
     int64_t stride_unit  # what neighbouring items are apart, in the unit of view.strides
+    bint needs_shape  # if not, a contiguous array may be reported with one axis
     bint has_stream
     size_t stream  # on the way in, the stream that the call expects to run on
 
@@ -20,7 +32,6 @@ cdef class Reader(Framework):
 
     cdef object read(self, array, bint writes, Reading* reading)
     cdef uint32_t code_of(self, array) except? 0
-    cdef size_t current_stream(self, int kind, int device) except? 0
     cdef int refresh(self, Use use) except -1
 
 cdef class NumPyReader(Reader):
@@ -32,7 +43,7 @@ cdef class BufferReader(NumPyReader):
     cdef object read(self, array, bint writes, Reading* reading)
 
 cdef class DLPackReader(Reader):
-    @cython.locals(imported=Imported)
+    @cython.locals(imported=Imported, kind=int)
     cdef object read(self, array, bint writes, Reading* reading)
 
 cdef class ExchangeReader(Reader):
@@ -47,24 +58,30 @@ cdef class TorchReader(ExchangeReader):
     cdef object torch
     cdef TorchState state
 
-    @cython.locals(imported=Imported)
     cdef object read(self, array, bint writes, Reading* reading)
+    @cython.locals(imported=Imported, axis=int)
+    cdef int read_capsule(self, array, Reading* reading) except -1
     cdef size_t current_stream(self, int kind, int device) except? 0
     cdef int mark_written(self, list arrays) except -1
 
 cdef class CuPyReader(Reader):
-    cdef object get_current_stream
+    cdef object data, dtype, size, is_contiguous, address, device, get_current_stream
+    cdef StreamFunction get_stream_handle
     cdef int kind
 
     cdef object read(self, array, bint writes, Reading* reading)
     cdef uint32_t code_of(self, array) except? 0
+    @cython.locals(stream=size_t)
     cdef size_t current_stream(self, int kind, int device) except? 0
 
 cdef class CudaInterfaceReader(Reader):
     cdef object read(self, array, bint writes, Reading* reading)
+    cdef object read_interface(self, interface, Reading* reading)
 
 cdef dict _readers, _dtypes
 
+cdef void start_reading(Reading* reading, size_t stream, bint is_flat) noexcept
+cdef object attribute(owner, descriptor)
 @cython.locals(known=tuple)
 cdef int set_dtype(View* view, dtype) except -1
 @cython.locals(axis=int, stride=int64_t)

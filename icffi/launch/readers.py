@@ -28,19 +28,25 @@ from cython.cimports.icffi.abi.c_types import (
     ExchangePointer,
     ViewPointer,
 )
-from cython.cimports.icffi.runtime.dlpack import import_array, measure, read_tensor
+from cython.cimports.icffi.runtime.dlpack import import_array, import_through, measure, read_tensor
 
 from icffi.abi import dtypes
 from icffi.abi.scalars import shown
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.launch.torch_state import state_for
 from icffi.runtime.backend import runtime_of
-from icffi.runtime.dlpack import is_on_host
+from icffi.runtime.dlpack import is_immutable, kind_of, no_memory
 from icffi.runtime.stream import handle_of
 from icffi.runtime.work import Framework, Use
 
 if TYPE_CHECKING:
-    from cython.cimports.icffi.launch.readers import Reading, ReadingPointer
+    from cython.cimports.icffi.launch.readers import (
+        _LOW_ADDRESSES,
+        Py_TYPE,
+        Reading,
+        ReadingPointer,
+        StreamFunction,
+    )
 
 HIDDEN_FROM_AUTOGRAD = (
     "is written but requires grad, and autograd cannot see the kernel: call it under torch.no_grad() or "
@@ -65,20 +71,15 @@ class Reader(Framework):
         """The dtype's code where that is cheap to learn, else 0."""
         return 0
 
-    def current_stream(self, kind: int, device: int) -> int:
-        return 0
-
     def refresh(self, use: Use) -> int:
         reading = cython.declare(Reading)
+        start_reading(cython.address(reading), 0, False)
         try:
             self.read(use.array, use.writes, cython.address(reading))
-            if use.nbytes and reading.view.address != use.origin:
-                raise ArgumentValueError("has moved since it was recorded: rebind it to itself")
+            use.check_unchanged(cython.address(reading.view))
         except Error as error:
             error.args = (f"{use.label} {error}",)
             raise
-        if use.has_stream:
-            use.stream = self.current_stream(reading.view.kind, reading.view.device)
         return 0
 
 
@@ -115,21 +116,24 @@ class NumPyReader(Reader):
 
 class BufferReader(NumPyReader):
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
-        return NumPyReader.read(self, np.asarray(memoryview(array)), writes, reading)
+        try:
+            view = np.asarray(memoryview(array))
+        except (BufferError, ValueError, TypeError, NotImplementedError) as error:
+            raise ArgumentValueError(f"has a buffer that is no plain array: {error}") from error
+        return NumPyReader.read(self, view, writes, reading)
 
 
 class DLPackReader(Reader):
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
-        if is_on_host(array):
-            imported = import_array(array, None)
-        else:
-            # For CUDA, 0 is forbidden and 1 is the default stream; for ROCm it is the other way round.
-            imported = import_array(array, reading.stream or int(array.__dlpack_device__()[0] != ROCM))
-            reading.has_stream = True
-            # DLPack cannot make the producer wait for the kernel, but the older protocol names its stream.
-            interface = getattr(array, "__cuda_array_interface__", None) if writes else None
-            if interface is not None and interface.get("stream"):
-                reading.stream = handle_of(interface["stream"])
+        kind = kind_of(array)
+        reading.has_stream = kind in (CUDA, ROCM)
+        if kind == CUDA and not is_immutable(array):
+            # DLPack cannot make the producer wait for the kernel. So the call is ordered both ways with the
+            # stream that the older protocol names, or else with the default one.
+            reading.stream = named_stream(array)
+        # For CUDA, 0 is forbidden and 1 is the default stream; for ROCm it is the other way round.
+        stream: Any = reading.stream if reading.stream or kind == ROCM else 1
+        imported = import_array(array, stream if reading.has_stream else None)
         reading.view = imported.view
         return imported
 
@@ -139,8 +143,7 @@ class ExchangeReader(Reader):
 
     def __init__(self, array_type: type) -> None:
         self.api = exchange_api(array_type)
-        self.is_quick = self.api != cython.NULL
-        self.has_current_stream = True
+        self.is_quick = self.has_current_stream = True
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         tensor = cython.declare(DLTensor)
@@ -149,6 +152,8 @@ class ExchangeReader(Reader):
         except (BufferError, RuntimeError) as error:
             raise ArgumentValueError(f"has no plain memory: {str(error).partition(chr(10))[0]}") from error
         read_tensor(cython.address(tensor), False, cython.address(reading.view))
+        if writes and not self.watches_writes:  # A borrowed tensor has no flags.
+            reading.view.read_only = import_through(self.api, array).view.read_only
         return None
 
     def code_of(self, array: Any) -> int:
@@ -175,12 +180,18 @@ class TorchReader(ExchangeReader):
         self.state = state_for(sample)
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
-        imported = None
+        view = cython.address(reading.view)
         if self.api:
             ExchangeReader.read(self, array, writes, reading)
         else:
-            imported = import_array(array.detach(), -1 if array.is_cuda else None)
-            reading.view = imported.view
+            self.read_capsule(array, reading)
+        # A view into a tensor with no memory has its offset for an address. Real ones are rarely so low.
+        if (
+            view.address < _LOW_ADDRESSES
+            and view.count
+            and view.address == array.storage_offset() * view.item_size
+        ):
+            raise no_memory(view.count)
         # The export ignores these flags.
         if self.state.is_neg(array):
             raise ArgumentValueError(
@@ -192,7 +203,24 @@ class TorchReader(ExchangeReader):
             )
         if writes and self.state.requires_grad(array) and self.torch.is_grad_enabled():
             raise ArgumentValueError(HIDDEN_FROM_AUTOGRAD)
-        return imported
+        return None
+
+    def read_capsule(self, array: Any, reading: ReadingPointer) -> int:
+        """Before torch 2.10. The tensor owns the memory, so the capsule need not outlive this."""
+        if array.is_cuda:
+            with self.torch.cuda.device(array.device):  # It exports from the current device only.
+                imported = import_array(array.detach(), -1)
+        else:
+            imported = import_array(array.detach(), None)
+        view = cython.address(reading.view)
+        view[0] = imported.view
+        for axis in range(view.ndim):
+            reading.axes.shape[axis] = view.shape[axis]
+            reading.axes.strides[axis] = view.strides[axis] if view.strides else 0
+        view.shape = reading.axes.shape
+        if view.strides:
+            view.strides = reading.axes.strides
+        return 0
 
     def current_stream(self, kind: int, device: int) -> int:
         if self.api:
@@ -206,59 +234,107 @@ class TorchReader(ExchangeReader):
 
 
 class CuPyReader(Reader):
-    """Its attributes, which cost a fraction of either protocol."""
+    """Its attributes, which cost a fraction of either protocol. Each descriptor is looked up once."""
 
     def __init__(self) -> None:
-        cuda = sys.modules["cupy"].cuda
-        self.get_current_stream = cuda.get_current_stream
-        self.kind = ROCM if cuda.runtime.is_hip else CUDA
+        cupy = sys.modules["cupy"]
+        array, pointer = cupy.ndarray, cupy.cuda.MemoryPointer
+        self.data, self.dtype, self.size = array.data, array.dtype, array.size
+        self.is_contiguous, self.address, self.device = array._c_contiguous, pointer.ptr, pointer.device_id
+        self.kind = ROCM if cupy.cuda.runtime.is_hip else CUDA
         self.is_quick = self.has_current_stream = True
+        self.get_current_stream = cupy.cuda.get_current_stream
+        # What CuPy's own modules cimport. Cython names such a capsule after the function's type.
+        exported = getattr(sys.modules.get("cupy_backends.cuda.stream"), "__pyx_capi__", {})
+        if PyCapsule_IsValid(exported.get("get_stream_ptr"), b"intptr_t (int)"):
+            address = PyCapsule_GetPointer(exported["get_stream_ptr"], b"intptr_t (int)")
+            self.get_stream_handle = cython.cast(StreamFunction, address)
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
-        memory = array.data
-        set_dtype(cython.address(reading.view), array.dtype)
-        reading.view.address = memory.ptr
-        reading.view.kind = self.kind
-        reading.view.device = memory.device_id
-        reading.view.read_only = False
-        set_axes(reading, array.shape, None if array._c_contiguous else array.strides)
+        view = cython.address(reading.view)
+        memory = attribute(array, self.data)
+        set_dtype(view, attribute(array, self.dtype))
+        view.address = attribute(memory, self.address)
+        view.kind = self.kind
+        view.device = attribute(memory, self.device)
+        view.read_only = False
+        if not attribute(array, self.is_contiguous):
+            set_axes(reading, array.shape, array.strides)
+        elif reading.needs_shape:
+            set_axes(reading, array.shape, None)
+        else:
+            view.count = attribute(array, self.size)
+            view.ndim, view.shape, view.strides = 1, cython.address(view.count), cython.NULL
         return None
 
     def code_of(self, array: Any) -> int:
-        return dtype_code(array.dtype)
+        return dtype_code(attribute(array, self.dtype))
 
     def current_stream(self, kind: int, device: int) -> int:
-        stream = cython.cast(cython.size_t, self.get_current_stream(device).ptr)
+        if self.get_stream_handle:
+            stream = self.get_stream_handle(device)
+        else:
+            stream = self.get_current_stream(device).ptr
         return 0 if stream == 1 else stream
 
 
 class CudaInterfaceReader(Reader):
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
-        interface = array.__cuda_array_interface__
+        view = cython.address(reading.view)
+        try:
+            dtype = self.read_interface(array.__cuda_array_interface__, reading)
+        except Error:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError) as error:
+            raise ArgumentValueError(
+                f"has a __cuda_array_interface__ that cannot be read: {error!r}"
+            ) from error
+        runtime = runtime_of(CUDA)
+        view.kind = CUDA
+        view.device = runtime.device_of(view.address, 1) if view.count else runtime.current_device()
+        if view.device < 0:
+            raise ArgumentValueError(f"points at {view.address:#x}, which no device can reach")
+        return array, dtype
+
+    def read_interface(self, interface: Any, reading: ReadingPointer) -> Any:
         if interface.get("mask") is not None:
             raise ArgumentValueError("has a mask, which the kernel would not see")
-        is_record = interface["typestr"][1] == "V" and interface.get("descr", [("", "")])[0][0]
-        dtype = (
-            np.lib.format.descr_to_dtype(interface["descr"]) if is_record else np.dtype(interface["typestr"])
-        )
+        if interface.get("stream") == 0:
+            raise ArgumentValueError("names stream 0, which the CUDA array interface forbids as ambiguous")
+        # None is meant to say that no wait is needed, but Numba also says it of the default stream, and
+        # producers from before version 3 always do.
+        reading.has_stream, reading.stream = True, handle_of(interface.get("stream") or 0)
+        dtype = np.dtype(interface["typestr"])
+        if dtype.kind == "V" and any([field[0] for field in interface.get("descr") or ()]):  # noqa: C419
+            dtype = np.lib.format.descr_to_dtype(interface["descr"])
         view = cython.address(reading.view)
         set_dtype(view, dtype)
         address, view.read_only = interface["data"]
         view.address = address or 0
-        view.kind = CUDA
-        strides = interface.get("strides")
-        set_axes(reading, tuple(interface["shape"]), None if strides is None else tuple(strides))
-        view.device = (
-            runtime_of(CUDA).device_of(view.address, 1) if view.count else runtime_of(CUDA).current_device()
-        )
-        if view.device < 0:
-            raise ArgumentValueError(f"points at {view.address:#x}, which no device can reach")
-        if interface.get("stream") == 0:
-            raise ArgumentValueError("names stream 0, which the CUDA array interface forbids as ambiguous")
-        if interface.get("stream") is not None:
-            reading.has_stream = True
-            reading.stream = handle_of(interface["stream"])
-        return array, dtype
+        shape, strides = tuple(interface["shape"]), interface.get("strides")
+        if min(shape, default=0) < 0 or (strides is not None and len(strides) != len(shape)):
+            raise ValueError(f"shape {shape} with strides {strides}")
+        set_axes(reading, shape, None if strides is None else tuple(strides))
+        return dtype
+
+
+def start_reading(reading: ReadingPointer, stream: int, is_flat: bool) -> None:
+    reading.stride_unit = 1
+    reading.has_stream = False
+    reading.stream = stream
+    reading.needs_shape = not is_flat
+
+
+def attribute(owner: Any, descriptor: Any) -> Any:
+    return Py_TYPE(descriptor).tp_descr_get(descriptor, owner, cython.NULL)
+
+
+def named_stream(array: Any) -> int:
+    try:
+        stream = array.__cuda_array_interface__.get("stream")
+    except Exception:  # Producers refuse in many ways what only DLPack can describe.
+        return 0
+    return handle_of(stream or 0)
 
 
 def set_dtype(view: ViewPointer, dtype: Any) -> int:
@@ -335,7 +411,11 @@ def choose_reader(array: Any) -> Reader:
         return TorchReader(array)
     if is_instance_of(array, "cupy", "ndarray"):
         return CuPyReader()
-    if exchange_api(type(array)):
+    if is_instance_of(array, "jax.core", "Tracer"):
+        raise ArgumentTypeError(
+            "takes an array, got a JAX tracer: call icffi.interop.jax.wrap(kernel) instead"
+        )
+    if exchange_api(type(array)) and not is_immutable(array):
         return ExchangeReader(type(array))
     if hasattr(type(array), "__dlpack__"):
         return DLPackReader()

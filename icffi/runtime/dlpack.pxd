@@ -2,10 +2,13 @@ cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from icffi.abi.c_types cimport Axes, DLManagedTensor, DLManagedTensorVersioned, DLTensor, View
+from icffi.abi.c_types cimport Axes, DLManagedTensor, DLManagedTensorVersioned, DLPackExchangeAPI, DLTensor, View
 
 cdef extern from "Python.h":
     bint Py_IsInitialized() nogil
+
+# The exchange API's managed_tensor_from_py_object_no_sync, its second function.
+ctypedef int (*ExportFunction)(object, DLManagedTensorVersioned**) except -1
 
 @cython.final
 cdef class Imported:
@@ -13,13 +16,19 @@ cdef class Imported:
     cdef DLManagedTensorVersioned* versioned
     cdef View view
 
+    @cython.locals(flags=uint64_t)
+    cdef int read_versioned(self) except -1
+
 @cython.locals(dense=int64_t, axis=int)
 cdef void measure(View* view) noexcept
 @cython.locals(bits=int)
 cdef int read_tensor(DLTensor* tensor, bint is_padded, View* view) except -1
 cdef object host_array(View* view, owner)
-@cython.locals(imported=Imported, flags=uint64_t)
+cdef int kind_for(int device_type) noexcept
+@cython.locals(imported=Imported)
 cdef Imported import_array(array, stream)
+@cython.locals(imported=Imported)
+cdef Imported import_through(DLPackExchangeAPI* api, array)
 @cython.locals(axis=int, dense=int64_t)
 cdef object export_view(View* view, owner, bint is_versioned)
 cdef void drop(void* block, void* owner) noexcept with gil

@@ -26,6 +26,7 @@ from cython.cimports.icffi.abi.c_types import (
     AxesPointer,
     Borrowed,
     DLManagedTensorVersioned,
+    ExchangePointer,
     ManagedPointer,
     TensorPointer,
     VersionedPointer,
@@ -37,7 +38,7 @@ from icffi.abi import dtypes
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 
 if TYPE_CHECKING:
-    from cython.cimports.icffi.runtime.dlpack import Py_IsInitialized
+    from cython.cimports.icffi.runtime.dlpack import ExportFunction, Py_IsInitialized
     from numpy.typing import NDArray
 
 _VERSION = (1, 1)
@@ -70,14 +71,7 @@ def read_tensor(tensor: TensorPointer, is_padded: bool, view: ViewPointer) -> in
     view.address = cython.cast(cython.size_t, tensor.data) + tensor.byte_offset
     view.code = tensor.dtype
     view.item_size = (bits + 7) // 8
-    # Pinned memory (3, 11) is the host's; managed memory (13) is the device's.
-    view.kind = (
-        HOST
-        if tensor.device_type in (CPU, 3, 11)
-        else CUDA
-        if tensor.device_type == 13
-        else tensor.device_type
-    )
+    view.kind = kind_for(tensor.device_type)
     view.device = tensor.device_id
     view.ndim = tensor.ndim
     view.read_only = False
@@ -86,8 +80,19 @@ def read_tensor(tensor: TensorPointer, is_padded: bool, view: ViewPointer) -> in
     view.dtype = cython.NULL
     measure(view)
     if view.count and not tensor.data:
-        raise ArgumentValueError(f"has {view.count} elements but no memory, like a fake or freed tensor")
+        raise no_memory(view.count)
     return 0
+
+
+def no_memory(count: int) -> ArgumentValueError:
+    return ArgumentValueError(f"has {count} elements but no memory, like a fake or freed tensor")
+
+
+def kind_for(device_type: int) -> int:
+    """Pinned memory (3, 11) is the host's; managed memory (13) is the device's."""
+    return cython.cast(
+        cython.int, HOST if device_type in (CPU, 3, 11) else CUDA if device_type == 13 else device_type
+    )
 
 
 def host_array(view: ViewPointer, owner: object) -> NDArray[Any]:
@@ -116,6 +121,15 @@ class Imported:
         versioned: VersionedPointer
         view: Any
 
+    def read_versioned(self) -> int:
+        """After another major version, only the deleter may be used."""
+        if self.versioned.major != 1:
+            raise ArgumentValueError(f"has DLPack version {self.versioned.major}, and icffi reads 1")
+        flags = self.versioned.flags
+        read_tensor(cython.address(self.versioned.tensor), flags & _PADDED, cython.address(self.view))
+        self.view.read_only = flags & (_READ_ONLY | _COPIED)  # A write to a copy would be lost.
+        return 0
+
     def __dealloc__(self) -> None:
         if self.managed and self.managed.deleter:
             self.managed.deleter(self.managed)
@@ -133,8 +147,8 @@ def import_array(array: Any, stream: int | None) -> Imported:
             capsule = array.__dlpack__(stream=stream, max_version=_VERSION)
         except TypeError:  # The protocol's way to find a producer from before version 1.
             capsule = array.__dlpack__(stream=stream)
-    except (BufferError, RuntimeError) as error:
-        raise ArgumentValueError(f"cannot be exported by DLPack: {error}") from error
+    except Exception as error:  # The protocol asks for a BufferError, but producers raise all kinds.
+        raise not_exported(array, error) from error
     imported = Imported.__new__(Imported)
     view = cython.address(imported.view)
     if PyCapsule_IsValid(capsule, b"dltensor_versioned"):
@@ -142,25 +156,49 @@ def import_array(array: Any, stream: int | None) -> Imported:
             VersionedPointer, PyCapsule_GetPointer(capsule, b"dltensor_versioned")
         )
         PyCapsule_SetName(capsule, b"used_dltensor_versioned")
-        if imported.versioned.major != 1:
-            raise ArgumentValueError(f"has DLPack version {imported.versioned.major}, and icffi reads 1")
-        flags = imported.versioned.flags
-        read_tensor(cython.address(imported.versioned.tensor), flags & _PADDED, view)
-        view.read_only = flags & (_READ_ONLY | _COPIED)  # A write to a copy would be lost.
+        imported.read_versioned()
     elif PyCapsule_IsValid(capsule, b"dltensor"):
         imported.managed = cython.cast(ManagedPointer, PyCapsule_GetPointer(capsule, b"dltensor"))
         PyCapsule_SetName(capsule, b"used_dltensor")
         read_tensor(cython.address(imported.managed.tensor), False, view)
     else:
         raise ArgumentTypeError(f"has a __dlpack__ that returned {capsule!r}, not an unused DLPack capsule")
-    # JAX arrays are immutable, though their capsules do not say so.
-    if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
+    if is_immutable(array):
         view.read_only = True
     return imported
 
 
+def import_through(api: ExchangePointer, array: Any) -> Imported:
+    """As import_array with no wait, but through the C exchange API."""
+    imported = Imported.__new__(Imported)
+    try:
+        cython.cast(ExportFunction, api.unused[1])(array, cython.address(imported.versioned))
+    except Exception as error:
+        raise not_exported(array, error) from error
+    imported.read_versioned()
+    return imported
+
+
+def not_exported(array: Any, error: Exception) -> ArgumentValueError:
+    is_deleted = is_immutable(array) and hasattr(array, "is_deleted") and array.is_deleted()
+    reason = "it has been deleted or donated" if is_deleted else str(error).partition("\n")[0]
+    return ArgumentValueError(f"cannot be exported by DLPack: {reason}")
+
+
+def is_immutable(array: Any) -> bool:
+    """JAX's arrays are, though their capsules do not say so."""
+    return type(array).__module__.partition(".")[0] in ("jax", "jaxlib")
+
+
+def kind_of(array: Any) -> int:
+    try:
+        return kind_for(int(array.__dlpack_device__()[0]))
+    except Exception as error:
+        raise not_exported(array, error) from error
+
+
 def is_on_host(array: Any) -> bool:
-    return int(array.__dlpack_device__()[0]) in (CPU, 3, 11)
+    return bool(kind_of(array) == HOST)
 
 
 def as_host_array(array: Any) -> NDArray[Any]:

@@ -1,0 +1,185 @@
+"""Kernels as pure JAX functions, which run on XLA's stream through its FFI."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from icffi.abi.description import LAUNCH_KEYWORDS, Signature
+from icffi.errors import ArgumentTypeError, ArgumentValueError, LoadError
+from icffi.interop import forms, xla
+from icffi.launch import wording
+from icffi.launch.dispatch import Kernel
+from icffi.launch.library import AbsentKernel
+from icffi.launch.python_types import DEFAULT
+
+_PLATFORMS = {"cpu": "cpu", "cuda": "CUDA", "hip": "ROCM"}
+
+
+def wrap(kernel: Kernel, outputs: Any = None, *, zeroed: bool = True) -> Callable[..., Any]:
+    """A function that takes the kernel's arguments and returns the new value of each array that it writes.
+
+    `outputs` names the parameters that the function makes instead of taking them. It maps each to another
+    parameter's name, a jax.ShapeDtypeStruct, or a function of the arguments that returns one. A kernel that
+    writes one array needs no mapping. With `zeroed=False`, a new Out or OutTensor starts uninitialised.
+    """
+    if isinstance(kernel, AbsentKernel):
+        raise LoadError(kernel.__doc__)
+    if not isinstance(kernel, Kernel):
+        raise ArgumentTypeError(f"wrap takes a kernel such as lib.saxpy, got {type(kernel).__name__}")
+    for signature in kernel.signatures:
+        _refuse_host_values(signature)
+    return _Function(kernel, _by_name(kernel, outputs), zeroed)
+
+
+def _refuse_host_values(signature: Signature) -> None:
+    for name, outer in signature.parameters:
+        for type_ in outer.walk():
+            if type_.kind in ("result", "tensor_map"):
+                problem = (
+                    "is set after XLA has" if type_.kind == "result" else "needs an address before XLA has"
+                )
+                error = ArgumentTypeError(f"is a {type_}, which {problem} compiled the program")
+                raise wording.refusal(error, signature, name)
+
+
+def _by_name(kernel: Kernel, outputs: Any) -> dict[str, Any]:
+    if outputs is None:
+        return {}
+    every = [parameter for signature in kernel.signatures for parameter in signature.parameters]
+    # An optional output may be made too.
+    places = [place for name, _ in every for place in forms.described(kernel.signatures, (name,))]
+    written = list(dict.fromkeys(str(path[0]) for path, type_ in places if forms.is_written(type_)))
+    listed = ", ".join(written) or "no array"
+    if not isinstance(outputs, Mapping):
+        if len(written) != 1:
+            raise ArgumentTypeError(f"{kernel.__name__} writes {listed}: give outputs as a dict by name")
+        outputs = {written[0]: outputs}
+    for name, spec in outputs.items():
+        if name not in written:
+            raise ArgumentValueError(
+                f"{kernel.__name__}: outputs names {name!r}, but the kernel writes {listed}"
+            )
+        if isinstance(spec, str) and (spec in outputs or spec not in dict(every)):
+            raise ArgumentValueError(
+                f"{kernel.__name__}: output {name} is to be like {spec!r}, which the function does not take"
+            )
+    if outputs and len({tuple(name for name, _ in each.parameters) for each in kernel.signatures}) > 1:
+        raise ArgumentTypeError(
+            f"{kernel.__name__}: outputs= needs overloads whose parameters are named alike: wrap one of them"
+        )
+    return dict(outputs)
+
+
+@cache
+def _ffi_target(target: str) -> str:
+    """One name for each platform, so that XLA refuses a program that mixes them up."""
+    name = f"icffi_{target}"
+    jax.ffi.register_ffi_target(name, xla.handler(), platform=_PLATFORMS[target])
+    return name
+
+
+class _Function:
+    def __init__(self, kernel: Kernel, outputs: dict[str, Any], zeroed: bool) -> None:
+        self.kernel, self.outputs, self.zeroed = kernel, outputs, zeroed
+        self.__name__ = self.__qualname__ = kernel.__name__
+        self.names = [name for name, _ in kernel.signatures[0].parameters if name not in outputs]
+        if outputs or len(kernel.signatures) == 1:  # For static_argnames.
+            whole = kernel.__signature__
+            taken = [each for each in whole.parameters.values() if each.name not in (*outputs, "stream")]
+            self.__signature__ = type(whole)(taken)
+
+    def __repr__(self) -> str:
+        return f"<JAX function of {self.kernel!r}>"
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if self.outputs:
+            args, keywords = (), self._with_outputs(args, keywords)
+        leaves: list[Any] = []
+        form = forms.split((args, keywords), (jax.Array, np.ndarray, jax.ShapeDtypeStruct), leaves)
+        paths = []
+        for path, end in forms.ends(form):
+            if end[0] == "constant":
+                self._refuse_address(end[1], path[1:])
+            else:
+                paths.append(path[1:])
+        passed = [self._passed(leaf, path) for leaf, path in zip(leaves, paths, strict=True)]
+        call = xla.CheckedCall(self.kernel, *forms.joiner(form)(iter(passed)))
+        return self._emit(call, {id(each): leaf for each, leaf in zip(passed, leaves, strict=True)})
+
+    def _with_outputs(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        """Every argument by name, with a ShapeDtypeStruct for each new output."""
+        given = dict(zip(self.names, args, strict=False)) | keywords
+        if len(given) != len(args) + len(keywords) or given.keys() - set(LAUNCH_KEYWORDS) != set(self.names):
+            raise wording.mismatch(self.kernel.signatures[0], self.names, len(args), list(keywords))
+        for name, spec in self.outputs.items():
+            if isinstance(spec, str):
+                spec = given[spec]
+            elif callable(spec):
+                spec = spec(*[given[each] for each in self.names])
+            if not hasattr(spec, "shape") or not hasattr(spec, "dtype"):
+                raise ArgumentTypeError(
+                    f"{self.__name__}: output {name} needs a shape and a dtype, such as a "
+                    f"jax.ShapeDtypeStruct has; got {type(spec).__name__}"
+                )
+            given[name] = jax.ShapeDtypeStruct(spec.shape, spec.dtype)
+        return given
+
+    def _refuse_address(self, value: Any, path: forms.Path) -> None:
+        """Another library's array would stay in the compiled program as an address that XLA cannot order."""
+        for named, type_ in forms.described(self.kernel.signatures, path):
+            if value is not None and value is not DEFAULT and any(map(forms.is_array, type_.walk())):
+                raise ArgumentTypeError(
+                    f"{self.__name__}: parameter {forms.spelled(named)} takes a JAX array, got "
+                    f"{type(value).__name__}"
+                )
+
+    def _passed(self, leaf: Any, path: forms.Path) -> Any:
+        """What the dispatcher is given for a leaf: a stand-in for an array that XLA will place."""
+        if not hasattr(leaf, "shape"):
+            return leaf
+        places = forms.described(self.kernel.signatures, path)
+        label = f"{self.__name__}: parameter {forms.spelled(places[0][0] if places else path)}"
+        if not any(forms.is_array(type_) for _, type_ in places):
+            if isinstance(leaf, jax.core.Tracer) and (places or path[0] in LAUNCH_KEYWORDS):
+                raise ArgumentTypeError(
+                    f"{label} is passed by value, so it cannot be traced: close over it, list it in jit's "
+                    "static_argnums, or make it an In<> array"
+                )
+            return np.asarray(leaf)[()] if places and isinstance(leaf, jax.Array) else leaf
+        if isinstance(leaf, jax.ShapeDtypeStruct) and path[0] not in self.outputs:
+            raise ArgumentTypeError(f"{label} takes an array, got a ShapeDtypeStruct: list it in outputs=")
+        if not isinstance(leaf.dtype, np.dtype) or jax.dtypes.itemsize_bits(leaf.dtype) < 8:
+            raise ArgumentTypeError(f"{label} is of {leaf.dtype}, which XLA does not hold as plain bytes")
+        if jax.dtypes.canonicalize_dtype(leaf.dtype) != leaf.dtype:
+            raise ArgumentTypeError(f"{label} is of {leaf.dtype}, which JAX would narrow: set jax_enable_x64")
+        return xla.stand_in(tuple(leaf.shape), leaf.dtype, self.kernel.library.target)
+
+    def _emit(self, call: xla.CheckedCall, arrays: dict[int, Any]) -> Any:
+        operands: dict[int, Any] = {}
+        results: dict[int, Any] = {}
+        for stand_in, reads, writes in call.arrays:
+            array = arrays[id(stand_in)]
+            if writes:
+                results[id(stand_in)] = jax.ShapeDtypeStruct(array.shape, array.dtype)
+            if reads and not isinstance(array, jax.ShapeDtypeStruct):
+                operands[id(stand_in)] = array
+            elif reads and self.zeroed:
+                operands[id(stand_in)] = jax.numpy.zeros(array.shape, array.dtype)
+        operand_at, result_at = ({key: at for at, key in enumerate(each)} for each in (operands, results))
+        values = jax.ffi.ffi_call(
+            _ffi_target(self.kernel.library.target),
+            tuple(results.values()),
+            input_output_aliases={operand_at[key]: at for key, at in result_at.items() if key in operands},
+            has_side_effect=not results,  # Else XLA would drop a kernel that writes no array.
+            vmap_method="sequential",
+        )(*operands.values(), call=call.freeze(operand_at, result_at))
+        # Inside shard_map, a result differs between the shards if an operand does.
+        varying = {axis for each in operands.values() for axis in jax.typeof(each).manual_axis_type.varying}
+        if varying:
+            values = jax.lax.pcast(values, tuple(varying), to="varying")
+        return values[0] if len(values) == 1 else values or None

@@ -1,0 +1,59 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from icffi.interop.xla_types cimport CallFrame
+from icffi.launch.call cimport FRAME_ALIGNMENT, LAYOUT_BYTES, MOST_ARGUMENTS, Call, CallFunction, Wrapper
+from icffi.launch.dispatch cimport CHECK, STACK_BYTES, Arguments, Kernel, Plan, PySequence_Fast_ITEMS
+from icffi.runtime.array cimport DevicePointer
+from icffi.runtime.work cimport Use
+
+ctypedef size_t (*TextFunction)(char*, size_t) noexcept nogil
+
+# What this process knows of a kernel. A compiled program holds only the key.
+cdef struct Known:
+    uint64_t key
+    Known* next
+    CallFunction function
+    TextFunction last_error
+    void* entry
+    void* mirror_layout
+    void* library_layout
+    const char* name
+    bint has_stream
+
+# A frozen call is this, each argument's offset, the patches, and then the bytes that they patch.
+cdef struct Header:
+    uint64_t key
+    uint64_t argument_count
+    uint64_t patch_count
+    uint64_t nbytes
+
+cdef enum Source:
+    LINK  # an offset into the same bytes
+    OPERAND
+    RESULT
+
+cdef struct Patch:
+    uint64_t at
+    uint64_t source
+    uint64_t value
+    uint64_t alignment
+
+ctypedef Known* KnownPointer
+ctypedef Header* HeaderPointer
+ctypedef Patch* PatchPointer
+ctypedef uint64_t* Words
+
+cdef enum:
+    BUCKETS = 256
+
+cdef Known* _known[BUCKETS]
+
+cdef Known* find(uint64_t key) noexcept nogil
+@cython.locals(known=KnownPointer)
+cdef int remember(uint64_t key, Wrapper wrapper, bytes name) except -1
+cdef void* failure(CallFrame* frame, int code, const char* kernel, const char* text) noexcept nogil
+@cython.locals(index=size_t, address=size_t, status=int)
+cdef void* run(CallFrame* frame, Known* known, Header* header, char* data) noexcept nogil
+@cython.locals(known=KnownPointer, data=cython.p_char)
+cdef void* handle(CallFrame* frame) noexcept nogil
