@@ -3,8 +3,6 @@ cimport cython
 from icffi.runtime.stream cimport DeviceState, Py_IsInitialized, Stream
 
 @cython.final
-@cython.no_gc
-@cython.freelist(16)
 cdef class Memory:
     cdef readonly size_t address, nbytes
     cdef Stream writer
@@ -23,7 +21,6 @@ cdef class Memory:
     cdef int release(self) except -1
 
 @cython.final
-@cython.no_gc
 cdef class Export:
     cdef Memory memory
 

@@ -6,6 +6,8 @@ from __future__ import annotations
 import gc
 from typing import TYPE_CHECKING
 
+import cython
+
 from icffi.errors import ArgumentValueError, CudaError
 from icffi.runtime import reaper
 from icffi.runtime.stream import Stream, free_all_spare
@@ -16,6 +18,10 @@ if TYPE_CHECKING:
 FREED = "the array has been freed"
 
 
+# The collector would clear its streams before the release needs them. Cython ignores these in a .pxd.
+@cython.no_gc
+@cython.freelist(16)
+@cython.cclass
 class Memory:
     """Reads on several streams may overlap. A write, and the release, wait for all earlier use."""
 
@@ -119,6 +125,8 @@ class Memory:
         return 0
 
 
+@cython.no_gc
+@cython.cclass
 class Export:
     """Another library's hold on memory, which outlasts `free()`."""
 

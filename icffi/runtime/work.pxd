@@ -13,7 +13,6 @@ cdef class Framework:
     cdef int mark_written(self, list arrays) except -1
 
 @cython.final
-@cython.freelist(16)
 cdef class Use:
     cdef readonly object argument, array, host, slot
     cdef readonly str label
@@ -33,7 +32,6 @@ cdef class Use:
     cdef int check_unchanged(self, View* view) except -1
     cdef void point_at(self, size_t address) noexcept
 
-@cython.no_gc
 cdef class Work:
     cdef readonly list uses
 

@@ -35,6 +35,8 @@ class Framework:
         return 0
 
 
+@cython.freelist(16)
+@cython.cclass
 class Use:
     """One array's part in a piece of work."""
 

@@ -215,6 +215,19 @@ def test_memory_goes_back_with_its_last_view_or_when_freed(used_mib):
     assert used_mib() == 0
 
 
+def test_arrays_in_a_cycle_are_collected(lib, used_mib):
+    stream = icffi.Stream()
+    # The collector clears the oldest object first, and here that is the memory, not the view that holds it.
+    view = icffi.zeros(MIB, stream=stream)[:]
+    cycle = [stream, view]
+    pointer = icffi.DevicePointer(view.ptr, MIB, "float32", owner=cycle)
+    cycle.append(lib.copy_after.bind(pointer, view.copy(), 0))
+    icffi.synchronize()
+    del stream, view, cycle, pointer
+    gc.collect()
+    assert used_mib() == 0
+
+
 def test_an_export_keeps_freed_memory_until_it_is_dropped(torch, used_mib):
     array = icffi.empty(2 * MIB).fill(3)
     tensor, unused_capsule = torch.from_dlpack(array), array.__dlpack__()

@@ -166,6 +166,8 @@ def test_a_bound_call_returns_its_result(lib):
     x = full(0, 5)
     bound = lib.length_of.bind(x)
     assert bound() == bound.submit().wait() == 5
+    bound.rebind(x, full(0, 7))
+    assert bound() == 7
 
 
 def test_a_bad_call_is_refused_where_it_is_recorded(builtin):
@@ -309,7 +311,7 @@ def test_a_bound_tensor_is_watched_as_in_a_plain_call(builtin, torch, target):
     assert holds(out, 4)
 
 
-@pytest.mark.parametrize("change", ["set_"])
+@pytest.mark.parametrize("change", ["set_", "resize_", "t_"])
 def test_a_bound_tensor_that_changes_in_place_is_refused(builtin, torch, target, change):
     x, out = torch.ones(2, 4, device=target), torch.zeros(8, device=target)
     bound = builtin.scale_f32.bind(x, out, 2.0)

@@ -57,7 +57,7 @@ def test_exit_with_live_objects_is_silent(target, run_with_lib):
         import os, sys, threading
 
         def busy():
-            stream, x, host = icffi.Stream(), icffi.zeros(4), np.zeros(4, "float32")
+            stream, x, host = icffi.Stream(), icffi.zeros(4), icffi.pinned(4)
             with icffi.Pipeline() as pipe:
                 lib.copy_after(x, host, 0, stream=stream)
                 lib.copy_after(x, x.copy(), 0)
