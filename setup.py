@@ -1,4 +1,4 @@
-"""Compiles the Cython modules, and for a wheel the reference kernels. The rest is in pyproject.toml."""
+"""Compiles the Cython modules, and for a wheel the kernels. The rest is in pyproject.toml."""
 
 import os
 import shutil
@@ -26,6 +26,12 @@ def extensions() -> list[Extension]:
         for path in modules
         if path.exists()
     ]
+
+
+def kernel_libraries() -> dict[str, str]:
+    """The reference kernels, and a library for each folder of them behind icffi.ops."""
+    families = sorted({path.parent for path in Path("kernels").glob("*/*.cu")})
+    return {"icffi/kernels/builtin.so": "kernels"} | {f"icffi/{each}.so": str(each) for each in families}
 
 
 class BuildCython(build_ext):
@@ -62,6 +68,6 @@ class BuildPackage(build_py):
 
 
 if __name__ == "__main__":
-    keywords = with_kernels({"icffi/kernels/builtin.so": "kernels"})
+    keywords = with_kernels(kernel_libraries())
     keywords["cmdclass"] |= {"build_ext": BuildCython, "build_py": BuildPackage}
     setup(ext_modules=extensions(), **keywords)

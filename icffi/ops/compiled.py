@@ -1,0 +1,75 @@
+"""Ops inside torch.compile. Each way to call one becomes a custom op, which runs the op itself on fake
+tensors to learn its results' shapes."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from icffi.interop import forms
+from icffi.ops.entry import OPS
+
+_definitions = torch.library.Library("icffi_ops", "FRAGMENT")
+_defined: set[str] = set()
+_lock = threading.Lock()
+
+
+def trace(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Dynamo traces this in place of the op."""
+    leaves: list[Any] = []
+    custom = _custom_op(name, forms.split((args, keywords), Tensor, leaves))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    if not custom or not tensors or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+        return _run_eagerly(name, args, keywords)  # It takes NumPy arrays, or says what is wrong.
+    results = getattr(torch.ops.icffi_ops, custom).default(*leaves)
+    if keywords.get("out") is not None:
+        return keywords["out"]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@torch.compiler.disable
+def _run_eagerly(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return OPS[name](*args, **keywords)
+
+
+@torch.compiler.assume_constant_result
+def _custom_op(name: str, form: forms.Form) -> str:
+    """Empty if the call has a value that a graph cannot hold."""
+    constants = [end[1] for _, end in forms.ends(form) if end[0] == "constant"]
+    if not all(isinstance(each, str | torch.dtype | np.dtype | type | None) for each in constants):
+        return ""
+    # Inductor's cache outlives the process, so the name depends on the form alone.
+    custom = f"{name}_{hashlib.sha256(repr(form).encode()).hexdigest()[:12]}"
+    with _lock:
+        if custom not in _defined:
+            _define(custom, name, form)
+            _defined.add(custom)
+    return custom
+
+
+def _define(custom: str, name: str, form: forms.Form) -> None:
+    parameters: list[str] = []
+    has_out = False
+    for path, end in forms.ends(form):
+        if end[0] == "array" and path[1] == "out":
+            parameters.append(f"Tensor(a{len(parameters)}!) out{len(parameters)}")
+            has_out = True
+        elif end[0] != "constant":
+            parameters.append(f"{'Tensor' if end[0] == 'array' else 'Scalar'} value{len(parameters)}")
+    join = forms.joiner(form)
+
+    def run(*leaves: Any) -> list[Tensor] | None:
+        args, keywords = join(iter(leaves))
+        results = OPS[name](*args, **keywords)
+        return None if has_out else list(results) if isinstance(results, tuple) else [results]
+
+    schema = f"{custom}({', '.join(parameters)}) -> {'()' if has_out else 'Tensor[]'}"
+    _definitions.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    _definitions.impl(custom, run, "CompositeExplicitAutograd")
+    _definitions.impl(custom, torch.library.fallthrough_kernel, "Autograd")
+    torch.library.register_fake(f"icffi_ops::{custom}", run, lib=_definitions)

@@ -1,0 +1,42 @@
+"""@op: what every op does before and after its own work."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from sys import modules
+from typing import Any, ParamSpec, TypeVar
+
+from icffi.errors import ArgumentTypeError, ArgumentValueError
+
+Array = Any  # NumPy, torch, CuPy, JAX or icffi.DeviceArray
+Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+P = ParamSpec("P")
+R = TypeVar("R")
+
+OPS: dict[str, Callable[..., Any]] = {}
+
+
+def op(function: Callable[P, R], shortcut: Shortcut | None = None) -> Callable[P, R]:
+    """Names the op in its refusals, and lets torch.compile call it.
+
+    A shortcut is tried first, and returns None for a call that is not for it.
+    """
+    name = function.__name__
+
+    def entry(*args: Any, **keywords: Any) -> Any:
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            from icffi.ops.compiled import trace
+
+            return trace(name, args, keywords)
+        try:
+            result = None if shortcut is None else shortcut(args, keywords)
+            return function(*args, **keywords) if result is None else result
+        except (ArgumentTypeError, ArgumentValueError) as error:
+            error.args = (f"ops.{name}: {error}",)
+            raise
+
+    # torch.compile keeps its work by code object, and gives up on one that it has compiled often.
+    entry.__code__ = entry.__code__.replace(co_name=name)
+    OPS[name] = functools.update_wrapper(entry, function)
+    return entry

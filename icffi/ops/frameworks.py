@@ -1,0 +1,149 @@
+"""What differs between kinds of array: making one, viewing its memory flat, and running a kernel on it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from icffi.abi import dtypes
+from icffi.errors import ArgumentTypeError, ArgumentValueError
+from icffi.launch.dispatch import Kernel
+from icffi.launch.readers import is_instance_of
+from icffi.ops.layouts import Shape
+from icffi.runtime.array import DeviceArray, empty
+from icffi.runtime.backend import TARGETS
+
+PAIRS = "float4_e2m1fn_x2"  # torch's dtype; the other frameworks hold such pairs as uint8
+
+
+def dtype_name(dtype: Any) -> str:
+    """NumPy's name for a dtype of any framework, or for its name."""
+    if is_instance_of(dtype, "torch", "dtype"):
+        return str(dtype).removeprefix("torch.")
+    if dtype is None:
+        raise ArgumentTypeError("None is not a dtype")
+    return PAIRS if isinstance(dtype, str) and dtype == PAIRS else dtypes.numpy_dtype(dtype).name
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return dtypes.numpy_dtype("uint8" if name == PAIRS else name)
+
+
+class Framework:
+    """Any array that the dispatcher reads. Results are NumPy arrays or DeviceArrays."""
+
+    is_symbolic = False  # its arrays have a shape and a dtype, but no address to give
+
+    def empty(self, shape: Shape, dtype: str, like: Any, kind: int, device: int) -> Any:
+        if kind not in TARGETS:
+            return np.empty(shape, numpy_dtype(dtype))
+        return empty(shape, numpy_dtype(dtype), device=device, target=TARGETS[kind])
+
+    def span(self, array: Any, first: int, length: int) -> Any:
+        """The run of memory that a view's elements lie in, from `first` elements after the view's start."""
+        raise ArgumentValueError(f"a strided {type(array).__name__} cannot be read: make it contiguous first")
+
+    def launch(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
+        kernel(*arguments)
+
+    def result(self, array: Any, like: Any) -> Any:
+        return array
+
+
+class Torch(Framework):
+    def empty(self, shape: Shape, dtype: str, like: Any, kind: int, device: int) -> Any:
+        if not hasattr(sys.modules["torch"], dtype):
+            hint = f": use {PAIRS}" if dtype == "float4_e2m1fn" else ""
+            raise ArgumentTypeError(f"torch has no dtype {dtype}{hint}")
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+
+    def span(self, array: Any, first: int, length: int) -> Any:
+        return array.as_strided((length,), (1,))  # torch has no negative strides
+
+
+class FakeTorch(Torch):
+    """What torch.compile works out shapes with."""
+
+    is_symbolic = True
+
+    def launch(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
+        pass
+
+
+class CuPy(Framework):
+    def empty(self, shape: Shape, dtype: str, like: Any, kind: int, device: int) -> Any:
+        with like.device:
+            try:
+                return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
+            except ValueError as error:
+                raise ArgumentTypeError(f"CuPy cannot hold {dtype}: {error}") from error
+
+    def span(self, array: Any, first: int, length: int) -> Any:
+        return sys.modules["cupy"].ndarray((length,), array.dtype, array.data + first * array.itemsize)
+
+
+class Promised:
+    """A JAX result, which exists only once its kernel has been called."""
+
+    def __init__(self, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.value: Any = None
+
+
+class Jax(Framework):
+    """Kernels run through XLA, on its stream, so ops work under jax.jit too."""
+
+    is_symbolic = True
+
+    def empty(self, shape: Shape, dtype: str, like: Any, kind: int, device: int) -> Any:
+        return Promised(shape, numpy_dtype(dtype))
+
+    def launch(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
+        from icffi.interop.jax import wrap
+
+        named = dict(zip(kernel.plans[0].names, arguments, strict=True))
+        made = {name: each for name, each in named.items() if type(each) is Promised and each.value is None}
+        given = [self.result(each, None) for name, each in named.items() if name not in made]
+        values = wrap(kernel, made, zeroed=False)(*given)
+        for promised, value in zip(made.values(), values if len(made) > 1 else [values], strict=True):
+            promised.value = value
+
+    def result(self, array: Any, like: Any) -> Any:
+        return array.value if type(array) is Promised else array
+
+
+class JaxOnHost(Framework):
+    """JAX arrays in host memory, for a GPU kernel. They are staged like NumPy's."""
+
+    def result(self, array: Any, like: Any) -> Any:
+        return sys.modules["jax"].device_put(array, like.sharding)
+
+
+PLAIN, TORCH, FAKE_TORCH, CUPY, JAX, JAX_ON_HOST = (
+    Framework(),
+    Torch(),
+    FakeTorch(),
+    CuPy(),
+    Jax(),
+    JaxOnHost(),
+)
+_known: dict[type, Framework] = {DeviceArray: PLAIN, np.ndarray: PLAIN}
+
+
+def framework_of(array: Any) -> Framework:
+    framework = _known.get(type(array))
+    if framework is None:
+        kinds = [
+            ("torch._subclasses.fake_tensor", "FakeTensor", FAKE_TORCH),
+            ("torch", "Tensor", TORCH),
+            ("cupy", "ndarray", CUPY),
+            ("jax", "Array", JAX),
+        ]
+        framework = next((each for module, name, each in kinds if is_instance_of(array, module, name)), PLAIN)
+        _known[type(array)] = framework
+    return framework

@@ -1,0 +1,69 @@
+"""Shapes and strides: broadcasting, and the Layout that kernels/common/view.cuh takes."""
+
+from __future__ import annotations
+
+import operator
+from functools import lru_cache
+from typing import Any
+
+from icffi.errors import ArgumentTypeError, ArgumentValueError
+
+Shape = tuple[int, ...]
+Layout = dict[str, Any]
+MOST_AXES = 8
+
+
+def dense_strides(shape: Shape) -> Shape:
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent
+    return tuple(reversed(strides))
+
+
+def checked_axis(axis: Any, shape: Shape) -> int:
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise ArgumentTypeError(f"an axis is one integer, got {axis!r}")
+    if not -len(shape) <= operator.index(axis) < len(shape):
+        raise ArgumentValueError(f"shape {shape} has no axis {axis}")
+    return operator.index(axis) % len(shape)
+
+
+def broadcast_shape(a: Shape, b: Shape) -> Shape:
+    pairs = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True))
+    if any(x != y and x != 1 and y != 1 for x, y in pairs):
+        raise ArgumentValueError(f"shapes {a} and {b} do not broadcast")
+    return tuple(y if x == 1 else x for x, y in pairs)
+
+
+def broadcast_strides(shape: Shape, strides: Shape, rank: int) -> Shape:
+    kept = (0 if extent == 1 else stride for extent, stride in zip(shape, strides, strict=True))
+    return (*[0] * (rank - len(shape)), *kept)
+
+
+@lru_cache(1024)
+def layouts(shape: Shape, *arrays: Shape) -> tuple[Layout | None, ...]:
+    """A Layout for each array's strides, merging the axes that all can. None if all are contiguous."""
+    axes: list[tuple[int, Shape]] = []
+    for extent, steps in zip(shape, zip(*arrays, strict=True), strict=True):
+        if axes and axes[-1][1] == tuple(step * extent for step in steps):
+            axes[-1] = axes[-1][0] * extent, steps
+        elif extent != 1:
+            axes.append((extent, steps))
+    if 0 in shape or not axes or (len(axes) == 1 and set(axes[0][1]) == {1}):
+        return (None,) * len(arrays)
+    if len(axes) > MOST_AXES:
+        raise ArgumentValueError(
+            f"shape {shape} with strides {arrays[0]} has {len(axes)} axes that cannot merge, past the "
+            f"limit of {MOST_AXES}"
+        )
+    unused = (0,) * (MOST_AXES - len(axes))
+    return tuple(
+        {
+            "offset": sum((1 - extent) * min(steps[index], 0) for extent, steps in axes),
+            "rank": len(axes),
+            "shape": (*(extent for extent, _ in axes), *unused),
+            "strides": (*(steps[index] for _, steps in axes), *unused),
+        }
+        for index in range(len(arrays))
+    )

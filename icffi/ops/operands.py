@@ -1,0 +1,158 @@
+# cython: annotation_typing=False, infer_types=True
+"""An op's view of one array, of any framework."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import TYPE_CHECKING, Any
+
+import cython
+from cython.cimports.icffi.abi.c_types import CPU, CUDA, HOST
+from cython.cimports.icffi.launch.array_slots import overlaps_itself
+from cython.cimports.icffi.launch.readers import Reading, ReadingPointer, TorchReader, reader_for
+from cython.cimports.icffi.runtime.array import Resident
+from cython.cimports.icffi.runtime.stream import current_scope, default_kind
+
+from icffi.abi import dtypes
+from icffi.errors import ArgumentTypeError, ArgumentValueError
+from icffi.ops import frameworks
+from icffi.ops.layouts import Layout, Shape, broadcast_strides, dense_strides, layouts
+
+_names: dict[int, str] = {}
+
+
+class Operand:
+    """A host array counts as contiguous whatever its strides, since it is staged in C order."""
+
+    if TYPE_CHECKING:
+        array: Any
+        framework: frameworks.Framework
+        shape: Shape
+        size: int
+        dtype: str  # NumPy's name
+        item_size: int
+        kind: int  # HOST, or the target that holds it
+        device: int
+        view_strides: Shape | None  # in elements; None if contiguous
+        address: int  # of its first element
+        low: int  # its bytes lie from here to before `high`; both are 0 if it has none
+        high: int
+        is_gappy: bool  # not contiguous, even if on the host
+
+    def describe(self, reading: ReadingPointer) -> int:
+        view = cython.address(reading.view)
+        if view.code == dtypes.OTHER:
+            raise ArgumentTypeError(f"has dtype {self.array.dtype}, which no op takes")
+        self.dtype = _names.get(view.code) or _names.setdefault(view.code, dtypes.name_of(view.code))
+        self.shape = tuple([view.shape[axis] for axis in range(view.ndim)])
+        self.size, self.item_size, self.kind = view.count, view.item_size, view.kind
+        self.device = 0 if view.kind == HOST else view.device
+        self.is_gappy = view.strides != cython.NULL
+        if not view.count:
+            return 0
+        self.address = self.low = view.address
+        self.high = view.address + (1 if view.strides else view.count) * view.item_size
+        unit = view.item_size // reading.stride_unit
+        for axis in range(view.ndim if view.strides else 0):
+            reach = (view.shape[axis] - 1) * view.strides[axis] * unit
+            self.low += min(reach, 0)
+            self.high += max(reach, 0)
+        if view.strides and view.kind != HOST:
+            self.view_strides = tuple([view.strides[axis] for axis in range(view.ndim)])
+        return 0
+
+    @property
+    def is_view(self) -> bool:
+        return self.view_strides is not None
+
+    @property
+    def strides(self) -> Shape:
+        return self.view_strides or dense_strides(self.shape)
+
+    def overlaps(self, other: Operand) -> bool:
+        return self.low < other.high and other.low < self.high
+
+    def is_same_view(self, other: Operand) -> bool:
+        """Whether a kernel sees each element of the two at one address."""
+        return (
+            self.address == other.address
+            and self.item_size == other.item_size
+            and self.shape == other.shape
+            and self.view_strides == other.view_strides
+            and (self.kind != HOST or not (self.is_gappy or other.is_gappy))
+        )
+
+    def buffer(self) -> Any:
+        """A contiguous array over all of its elements, for an In or an Overwrite."""
+        if self.view_strides is None:
+            return self.array
+        first = -cython.cast(cython.longlong, (self.address - self.low) // self.item_size)
+        length = (self.high - self.low) // self.item_size
+        return self.framework.span(self.array, first, length)
+
+    def flat(self, shape: Shape | None = None, order: Shape | None = None) -> tuple[Any, Layout | None]:
+        """The buffer and Layout of a kernel's View: broadcast to `shape`, or with its axes in `order`."""
+        is_as_it_is = self.view_strides is None and order is None and (shape is None or shape == self.shape)
+        if is_as_it_is or self.framework is frameworks.FAKE_TORCH:
+            return self.array, None
+        shape = self.shape if shape is None else shape
+        strides = broadcast_strides(self.shape, self.strides, len(shape))
+        if order is not None:
+            shape, strides = tuple([shape[axis] for axis in order]), tuple([strides[axis] for axis in order])
+        return self.buffer(), layouts(shape, strides)[0]
+
+
+def read_array(array: Any, writes: bool, reading: ReadingPointer) -> Any:
+    """Returns what keeps the reading valid."""
+    reading.stride_unit, reading.stream = 1, 0
+    if isinstance(array, Resident):
+        reading.view = cython.cast(Resident, array).view
+        return None
+    reader = reader_for(array)
+    keeper = reader.read(array, writes, cython.address(reading[0]))
+    if type(reader) is TorchReader and not writes:
+        torch_reader = cython.cast(TorchReader, reader)
+        if torch_reader.state.requires_grad(array) and torch_reader.torch.is_grad_enabled():
+            raise ArgumentValueError(
+                "requires grad, but ops have no backward pass: detach it, or use torch.no_grad()"
+            )
+    return keeper
+
+
+def running_kind() -> int:
+    """The target for work on host arrays."""
+    scope = current_scope()
+    return int(default_kind() if scope is None or scope.state is None else scope.state.kind)
+
+
+def read_operand(array: Any, writes: bool) -> Operand:
+    if type(array) is Operand:  # One op may be built on another.
+        return array
+    operand = Operand.__new__(Operand)
+    operand.array, operand.framework = array, frameworks.framework_of(array)
+    if operand.framework is frameworks.JAX and not writes:
+        jax = sys.modules["jax"]
+        is_traced = isinstance(array, jax.core.Tracer)
+        platform = jax.default_backend() if is_traced else next(iter(array.devices())).platform
+        if platform == "cpu" and not is_traced and running_kind() != CPU:
+            operand.framework = frameworks.JAX_ON_HOST
+        else:
+            return symbolic_operand(array, frameworks.JAX, CPU if platform == "cpu" else CUDA)
+    elif operand.framework is frameworks.FAKE_TORCH:
+        return symbolic_operand(array, frameworks.FAKE_TORCH, CUDA if array.is_cuda else HOST)
+    reading = cython.declare(Reading)
+    keeper = read_array(array, writes, cython.address(reading))
+    if writes and reading.view.strides and overlaps_itself(cython.address(reading.view), reading.stride_unit):
+        raise ArgumentValueError("is written, but its elements may share memory, as a broadcast's do")
+    operand.describe(cython.address(reading))
+    del keeper
+    return operand
+
+
+def symbolic_operand(array: Any, framework: frameworks.Framework, kind: int) -> Operand:
+    operand = cython.declare(Operand, Operand.__new__(Operand))
+    operand.array, operand.framework, operand.kind = array, framework, kind
+    operand.shape, operand.size = tuple(array.shape), math.prod(array.shape)
+    operand.dtype, operand.item_size = frameworks.dtype_name(array.dtype), array.dtype.itemsize
+    return operand

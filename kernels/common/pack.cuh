@@ -1,0 +1,172 @@
+// A Pack is N numbers as memory holds them. Lanes are the same numbers, widened for arithmetic.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <icffi.h>
+#include <math.h>
+
+// define(name, type) for each dtype. Python finds a wrapper by its NumPy name, as in `softmax_bfloat16`.
+#define OPS_EACH_FLOAT(define) \
+  define(float16, __half) define(bfloat16, __nv_bfloat16) define(float32, float) define(float64, double)
+#define OPS_EACH_INTEGER(define)                                                            \
+  define(int8, int8_t) define(uint8, uint8_t) define(int16, int16_t) define(int32, int32_t) \
+      define(int64, int64_t)
+
+// The compute capability, times ten, that this pass compiles device code for; else 0.
+#if defined(ICFFI_TARGET_CUDA) && defined(__CUDA_ARCH__)
+#define OPS_ARCH __CUDA_ARCH__
+#else
+#define OPS_ARCH 0
+#endif
+
+namespace ops {
+
+template <class T>
+constexpr bool is_half = std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>;
+
+// The type that arithmetic on T is done in.
+template <class T>
+using Wide = std::conditional_t<is_half<std::remove_const_t<T>>, float, std::remove_const_t<T>>;
+
+// How many T the widest access moves.
+template <class T>
+constexpr int pack_size = 16 / sizeof(T);
+
+template <size_t Bytes>
+using Bits = std::conditional_t<
+    Bytes == 1, uint8_t,
+    std::conditional_t<Bytes == 2, uint16_t, std::conditional_t<Bytes == 4, uint32_t, uint64_t>>>;
+
+__host__ __device__ constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+__host__ __device__ constexpr int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+__host__ __device__ constexpr int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
+
+constexpr int64_t next_power_of_two(int64_t n) {
+  return n <= 1 ? 1 : int64_t{1} << (64 - __builtin_clzll(n - 1));
+}
+
+__host__ __device__ inline bool is_aligned(const void* address, size_t bytes) {
+  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+}
+
+template <class To, class From>
+__device__ To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+template <class T, int N>
+struct Lanes {
+  T lane[N];
+
+  __device__ T& operator[](int i) { return lane[i]; }
+  __device__ const T& operator[](int i) const { return lane[i]; }
+};
+
+// Whole words, not an array of T: the compiler would split that at once, and so wait for each load in turn.
+template <class T, int N = pack_size<T>>
+struct alignas(least(N * sizeof(T), 16)) Pack {
+  using Word = Bits<least(N * sizeof(T), 4)>;
+  static constexpr int size = N, words = N * sizeof(T) / sizeof(Word);
+  Word word[words];
+
+  __device__ static Pack of(const Lanes<T, N>& lanes) { return bit_cast<Pack>(lanes); }
+  __device__ Lanes<T, N> lanes() const { return bit_cast<Lanes<T, N>>(*this); }
+
+  // Moves each number down a lane, and returns the one that falls out. A loop that indexed the lanes instead
+  // would move the pack from registers to local memory.
+  __device__ T shift_in(T last) {
+    Lanes<T, N> before = lanes(), after;
+    for (int i = 0; i + 1 < N; ++i) after[i] = before[i + 1];
+    after[N - 1] = last;
+    *this = of(after);
+    return before[0];
+  }
+};
+
+// function(a[i], rest[i]...) for each lane.
+template <class Function, class T, int N, class... Rest>
+__device__ auto each(Function function, const Lanes<T, N>& a, const Rest&... rest) {
+  Lanes<decltype(function(a[0], rest[0]...)), N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result[i] = function(a[i], rest[i]...);
+  return result;
+}
+
+template <class T, int N>
+__device__ Lanes<Wide<T>, N> widen(const Pack<T, N>& pack) {
+  if constexpr (std::is_same_v<T, __nv_bfloat16> && N > 1) {
+    Lanes<float, N> lanes;  // A bfloat16 is the top half of a float: one instruction each.
+    for (int i = 0; i < N / 2; ++i) {
+      lanes[2 * i] = __uint_as_float(pack.word[i] << 16);
+      lanes[2 * i + 1] = __uint_as_float(pack.word[i] & 0xFFFF0000);
+    }
+    return lanes;
+  } else {
+    return each([](T x) { return Wide<T>(x); }, pack.lanes());
+  }
+}
+
+template <class T, class From, int N>
+__device__ Pack<T, N> narrow(const Lanes<From, N>& lanes) {
+  if constexpr (is_half<T> && N > 1) {
+    Pack<T, N> pack;  // One instruction rounds two.
+    for (int i = 0; i < N / 2; ++i) {
+      if constexpr (std::is_same_v<T, __half>) {
+        pack.word[i] = bit_cast<uint32_t>(__floats2half2_rn(lanes[2 * i], lanes[2 * i + 1]));
+      } else {
+        pack.word[i] = bit_cast<uint32_t>(__floats2bfloat162_rn(lanes[2 * i], lanes[2 * i + 1]));
+      }
+    }
+    return pack;
+  } else {
+    return Pack<T, N>::of(each([](From x) { return T(x); }, lanes));
+  }
+}
+
+// N dense numbers at any address, in as few loads as stay within them.
+template <int N, class T>
+__device__ Pack<T, N> load_unaligned(const T* from) {
+  using Result = Pack<T, N>;
+  if (N == 1 || is_aligned(from, alignof(Result))) return *reinterpret_cast<const Result*>(from);
+  static_assert(sizeof(T) >= 2);
+  Result pack;
+  constexpr int words = Result::words;
+  if (sizeof(T) > 2 || is_aligned(from, 4)) {
+    for (int i = 0; i < words; ++i) pack.word[i] = reinterpret_cast<const uint32_t*>(from)[i];
+  } else {
+    const uint16_t* halves = reinterpret_cast<const uint16_t*>(from);
+    uint32_t low = uint32_t{halves[0]} << 16;
+    for (int i = 0; i < words; ++i) {
+      uint32_t high = i + 1 < words ? reinterpret_cast<const uint32_t*>(halves + 1)[i] : halves[N - 1];
+      pack.word[i] = __funnelshift_r(low, high, 16);
+      low = high;
+    }
+  }
+  return pack;
+}
+
+// Starts a copy of one pack from global to shared memory. It takes no register, so any number can be under
+// way.
+template <class T>
+__device__ void start_copy(Pack<T>* shared, const T* global) {
+#if OPS_ARCH >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(uint32_t(__cvta_generic_to_shared(shared))),
+               "l"(global)
+               : "memory");
+#else
+  *shared = *reinterpret_cast<const Pack<T>*>(global);
+#endif
+}
+
+// Waits for this thread's copies.
+__device__ inline void finish_copies() {
+#if OPS_ARCH >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+}  // namespace ops

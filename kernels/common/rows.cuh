@@ -1,0 +1,266 @@
+// The row template: summarise each row of a matrix, then report the summary, or rewrite the row with it.
+//
+// A team keeps one segment of a row in shared memory, so a row is read once however many passes an op makes.
+// The summaries of a long row's segments are merged within a cluster on Hopper. Otherwise, and for a row too
+// long for a cluster, a second kernel merges them and a third reads the row again.
+//
+// An op has:
+//   Number, Summary                the type of x, and what is known of a segment or a row
+//   x, copies()                    the input View, and how many copies of a segment it needs room for
+//   prepare(segment)               optional: changes the segment before anything reads it
+//   summarize(segment)             the same for all of the team
+//   nothing(), merge(a, b)         the summary of no elements, and of two runs of them
+//   report(row, summary)           optional: called once for each row
+//   out, write(segment, summary)   optional: the output View, and the pass that fills it
+#pragma once
+
+#include "math.cuh"
+#include "team.cuh"
+#include "view.cuh"
+
+#ifndef ROW_SEGMENT
+#define ROW_SEGMENT 32
+#endif
+#ifndef ROW_WHOLE
+#define ROW_WHOLE 32
+#endif
+#ifndef ROW_PACKS
+#define ROW_PACKS 8
+#endif
+#ifndef ROW_UNROLL
+#define ROW_UNROLL 1
+#endif
+
+namespace ops {
+
+constexpr int64_t usual_segment_bytes = ROW_SEGMENT
+                                        << 10;    // several fit on a multiprocessor, and take turns to load
+constexpr int64_t most_segment_bytes = 96 << 10;  // what every GPU can give a block
+constexpr int packs_per_thread = ROW_PACKS;
+constexpr int largest_team = 512;
+constexpr int largest_cluster = 8;
+constexpr int row_unroll = ROW_UNROLL;
+
+template <class Op>
+concept Writes = requires { &Op::write; };
+template <class Op>
+concept Reports = requires { &Op::report; };
+
+// Rows of any length start anywhere, so a segment is aligned packs with some loose elements at each end.
+// A thread visits the same slots in every pass, and so needs no barrier between them.
+template <class T>
+struct Segment {
+  static constexpr int N = pack_size<T>;
+  int64_t first, column;  // of its first element: the flat index, and the place in its row
+  int length, head;       // `head` elements come before the first pack
+  int room;               // in packs, for one copy
+  Pack<T>* slots;
+
+  static constexpr int64_t room_for(int64_t length) { return length / N + 2; }
+
+  // visit(slot, position) for each of this thread's packs and loose elements.
+  template <class Visit>
+  __device__ void for_each(Visit visit) const {
+    int packs = unsigned(length - head) / N;
+#pragma unroll row_unroll
+    for (int i = threadIdx.x; i < packs; i += blockDim.x) visit(slots[2 + i], head + i * N);
+    auto* loose = reinterpret_cast<Pack<T, 1>*>(slots);
+#pragma unroll 1
+    for (int i = threadIdx.x; i < length - packs * N; i += blockDim.x)
+      visit(loose[i], i < head ? i : i + packs * N);
+  }
+
+  // The same place in another copy.
+  template <class Slot>
+  __device__ Slot& twin(Slot& slot, int copy = 1) const {
+    return *reinterpret_cast<Slot*>(reinterpret_cast<char*>(&slot) + copy * room * sizeof(Pack<T>));
+  }
+
+  __device__ void stage(const View<const T>& from, int copy = 0) const {
+    for_each([&](auto& slot, int position) { from.stage(first + position, twin(slot, copy)); });
+  }
+
+  // Combines term(x) over the whole segment.
+  template <class Value, class Combine, class Term>
+  __device__ Value reduce(Value value, Combine combine, Term term) const {
+    finish_copies();
+    for_each([&](auto slot, int) {
+      auto lanes = widen(slot);
+      Value part = term(lanes[0]);  // Short chains lose less to rounding.
+#pragma unroll
+      for (int i = 1; i < slot.size; ++i) part = combine(part, term(lanes[i]));
+      value = combine(value, part);
+    });
+    return team_reduce(value, combine);
+  }
+};
+
+struct Split {
+  int64_t rows, columns;
+  Divisor parts;  // segments in a row
+  int length;     // of all but the last
+  int room;
+};
+
+enum class Pass { whole, summarize, write };
+
+// The row's summary, from those of the blocks in this cluster.
+template <class Op>
+__device__ auto merge_in_cluster(const Op& op, typename Op::Summary summary, int part, int parts) {
+#if OPS_ARCH >= 900
+  using Summary = typename Op::Summary;
+  __shared__ Summary of_part[largest_cluster];
+  __cluster_barrier_wait();  // A block's shared memory is there only once it has started.
+  if (threadIdx.x < parts)
+    *static_cast<Summary*>(__cluster_map_shared_rank(&of_part[part], threadIdx.x)) = summary;
+  __cluster_barrier_arrive();
+  __cluster_barrier_wait();
+  int lane = threadIdx.x % largest_cluster;
+  auto merge = [&](Summary a, Summary b) { return op.merge(a, b); };
+  summary = warp_reduce(lane < parts ? of_part[lane] : op.nothing(), merge, largest_cluster);
+  // Each lane merged in another order, so all take the first one's rounding.
+  summary = shuffle_words(summary, [](uint32_t word) { return icffi::shuffle(word, 0); });
+#endif
+  return summary;
+}
+
+template <class Op>
+__global__ void __launch_bounds__(largest_team)
+    rows_kernel(const __grid_constant__ Op op, Split split, Pass pass, typename Op::Summary* summaries) {
+  using T = typename Op::Number;
+  extern __shared__ uint4 shared[];
+  icffi::wait_for_previous();
+  bool is_clustered = Writes<Op> && pass == Pass::whole && split.parts.value > 1;
+#if OPS_ARCH >= 900
+  if (is_clustered) __cluster_barrier_arrive_relaxed();
+#endif
+  int64_t team = team_index(), row = split.parts.quotient(team), part = team - row * split.parts.value;
+  if (row >= split.rows) return;
+
+  Segment<T> segment;
+  segment.column = part * split.length;
+  segment.first = row * split.columns + segment.column;
+  segment.length = least(split.length, split.columns - segment.column);
+  segment.room = split.room;
+  segment.slots = reinterpret_cast<Pack<T>*>(shared) + threadIdx.y * op.copies() * split.room;
+  // Packs go where the output is aligned, since a split store costs more than a split load.
+  auto to_alignment = [&](const auto& view) {
+    auto* address = view.locate(segment.first).address;
+    return least(segment.length, -(reinterpret_cast<uintptr_t>(address) / sizeof *address) % pack_size<T>);
+  };
+  if constexpr (Writes<Op>) {
+    segment.head = to_alignment(op.out);
+  } else {
+    segment.head = to_alignment(op.x);
+  }
+
+  segment.stage(op.x);
+  if constexpr (requires { op.prepare(segment); }) op.prepare(segment);
+  typename Op::Summary summary = pass == Pass::write ? summaries[row] : op.summarize(segment);
+  if (pass == Pass::summarize) {
+    if (threadIdx.x == 0) summaries[team] = summary;
+    return;
+  }
+  if (is_clustered) summary = merge_in_cluster(op, summary, part, split.parts.value);
+  if constexpr (Reports<Op>) {
+    if (part == 0 && threadIdx.x == 0) op.report(row, summary);
+  }
+  if constexpr (Writes<Op>) {
+    finish_copies();
+    op.write(segment, summary);
+  }
+}
+
+// Merges summaries of shape (rows / inner, parts, inner) along their parts.
+template <class Op>
+__global__ void __launch_bounds__(1024)
+    merge_kernel(const __grid_constant__ Op op, const typename Op::Summary* of_part, int64_t rows,
+                 int64_t parts, Divisor inner, typename Op::Summary* of_row) {
+  using Summary = typename Op::Summary;
+  icffi::wait_for_previous();
+  int64_t row = team_index();
+  if (row >= rows) return;
+  of_part += inner.quotient(row) * (parts - 1) * inner.value + row;
+  Summary summary = op.nothing();
+  for (int64_t first = threadIdx.x; first < parts; first += 4 * blockDim.x) {
+    Summary batch[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      int64_t part = first + i * blockDim.x;
+      batch[i] = part < parts ? of_part[part * inner.value] : op.nothing();
+    }
+    summary = op.merge(summary, op.merge(op.merge(batch[0], batch[1]), op.merge(batch[2], batch[3])));
+  }
+  summary = team_reduce(summary, [&](Summary a, Summary b) { return op.merge(a, b); });
+  if (threadIdx.x != 0) return;
+  if constexpr (Writes<Op>) {
+    of_row[row] = summary;
+  } else {
+    op.report(row, summary);
+  }
+}
+
+inline icffi::LaunchConfig for_teams(const icffi::LaunchParams& p, int64_t teams, int64_t size) {
+  icffi::Extent block = team_block(size);
+  return icffi::blocks(p, divide_up(teams, block.y), block).dependent(icffi::Overlap::in_graphs);
+}
+
+template <class Op, class Summary = typename Op::Summary>
+cudaError_t merge_parts(const icffi::LaunchParams& p, const Op& op, const Summary* of_part, int64_t rows,
+                        int64_t parts, int64_t inner, Summary* of_row = nullptr) {
+  icffi::LaunchConfig config = for_teams(p, rows, least(next_power_of_two(divide_up(parts, 16)), 1024));
+  return icffi::launch(config, merge_kernel<Op>, op, of_part, rows, parts, Divisor(inner), of_row);
+}
+
+// Whether the code that this device runs was compiled with clusters. A newer GPU may run an older one's PTX.
+template <class Op>
+bool has_clusters() {
+#ifdef ICFFI_TARGET_CUDA
+  cudaFuncAttributes attributes{};
+  cudaFuncGetAttributes(&attributes, rows_kernel<Op>);  // On failure, so does the launch.
+  return attributes.ptxVersion >= 90;
+#else
+  return false;
+#endif
+}
+
+template <class Op>
+cudaError_t over_rows(const icffi::LaunchParams& p, const Op& op, int64_t rows, int64_t columns) {
+  using T = typename Op::Number;
+  using Summary = typename Op::Summary;
+  constexpr int N = pack_size<T>;
+  if (rows == 0) return cudaSuccess;
+
+  int64_t bytes = columns * sizeof(T) * op.copies(), parts = most(divide_up(bytes, usual_segment_bytes), 1);
+  bool is_clustered = false;
+  if (bytes <= ROW_WHOLE << 10) parts = 1;
+  if (Writes<Op> && parts > 1) {
+    is_clustered = bytes <= largest_cluster * most_segment_bytes && has_clusters<Op>();
+    if (is_clustered) {
+      parts = least(parts, largest_cluster);
+    } else if (bytes <= most_segment_bytes) {
+      parts = 1;
+    }
+  }
+  int64_t length = parts == 1 ? columns : divide_up(columns, parts * 8 * N) * 8 * N;  // whole cache lines
+  if (parts > 1) parts = divide_up(columns, length);
+  Split split{rows, columns, Divisor(parts), int(length), int(Segment<T>::room_for(length))};
+
+  int64_t packs = length / N * op.copies();
+  int64_t team = least(next_power_of_two(divide_up(packs, packs_per_thread)), largest_team);
+  // Fewer than 8 lanes would not cover a cache line, and a few loose elements should not take turns.
+  team = most(team, least(next_power_of_two(packs), 8));
+  icffi::LaunchConfig config = for_teams(p, rows * parts, team);
+  config.shared(config.block.y * op.copies() * split.room * sizeof(Pack<T>));
+  if (is_clustered) config.cluster(parts);
+  if (is_clustered || parts == 1)
+    return icffi::launch(config, rows_kernel<Op>, op, split, Pass::whole, nullptr);
+
+  icffi::Scratch<Summary> summaries(p, rows * (parts + 1));
+  Summary *of_row = summaries.ptr, *of_part = of_row + rows;
+  ICFFI_TRY(icffi::launch(config, rows_kernel<Op>, op, split, Pass::summarize, of_part));
+  ICFFI_TRY(merge_parts(p, op, of_part, rows, parts, 1, of_row));
+  return Writes<Op> ? icffi::launch(config, rows_kernel<Op>, op, split, Pass::write, of_row) : cudaSuccess;
+}
+
+}  // namespace ops

@@ -1,0 +1,191 @@
+// View<T> reads and writes an array of any strides and alignment by flat index, in C order.
+#pragma once
+
+#include "pack.cuh"
+
+#ifndef OUTLINE
+#define OUTLINE __noinline__
+#endif
+
+namespace ops {
+
+constexpr int most_axes = 8;
+
+// Where the elements of an array lie in its buffer. Python passes None for a contiguous one.
+struct Layout {
+  int64_t offset;  // of the first element
+  int32_t rank;
+  int64_t shape[most_axes];
+  int64_t strides[most_axes];  // in elements; 0 broadcasts
+};
+ICFFI_STRUCT(Layout, offset, rank, shape, strides)
+
+using MaybeLayout = icffi::Optional<Layout>;
+
+// The elements in a shape; -1, which no array has, if an extent is negative or they are too many.
+template <class... Extent>
+int64_t count_of(Extent... extents) {
+  int64_t count = 1;
+  return (... && (extents >= 0 && !__builtin_mul_overflow(count, extents, &count))) ? count : -1;
+}
+
+// Divides numbers below 2^63 with a multiplication, in a tenth of the instructions.
+struct Divisor {
+  int64_t value = 1;
+  uint64_t magic = 1;
+  int shift = 0;
+
+  Divisor() = default;
+  explicit Divisor(int64_t divisor)
+      : value(most(divisor, 1)), shift(__builtin_ctzll(next_power_of_two(value))) {
+    magic = uint64_t((__uint128_t((uint64_t{1} << shift) - value) << 64) / value) + 1;
+  }
+
+  __device__ int64_t quotient(int64_t n) const { return (__umul64hi(n, magic) + n) >> shift; }
+};
+
+// A Layout that has been checked, in the form that kernels use.
+struct Axes {
+  int rank = 0;  // 0 if contiguous
+  struct {
+    Divisor size;
+    int64_t stride = 1;
+  } axes[most_axes];  // innermost first
+
+  __attribute__((noinline)) cudaError_t set(const char* name, const MaybeLayout& layout, int64_t count,
+                                            uint64_t length, bool is_aligned) {
+    ICFFI_REQUIRE(count >= 0, name, " cannot have a negative or overflowing size");
+    ICFFI_REQUIRE(is_aligned || count == 0, name, " is not aligned to its elements");
+    if (!layout) {
+      ICFFI_REQUIRE(length == uint64_t(count), name, " has ", length, " elements, not ", count);
+      return cudaSuccess;
+    }
+    rank = layout->rank;
+    ICFFI_REQUIRE(rank >= 1 && rank <= most_axes, name, "'s layout has ", rank, " axes");
+    __int128 first = layout->offset, last = first, elements = 1;
+    for (int i = 0; i < rank; ++i) {
+      int64_t size = layout->shape[i], stride = layout->strides[i];
+      ICFFI_REQUIRE(size > 0 && (elements *= size) <= count, name, "'s layout exceeds ", count, " elements");
+      (stride < 0 ? first : last) += __int128{size - 1} * stride;
+      axes[rank - 1 - i] = {Divisor(size), stride};
+    }
+    ICFFI_REQUIRE(elements == count && first >= 0 && last < length, name, "'s layout does not place ", count,
+                  " elements within its buffer of ", length);
+    return cudaSuccess;
+  }
+};
+
+template <class T>
+struct View : Axes {
+  using Number = std::remove_const_t<T>;
+
+  struct Place {
+    T* address;
+    int64_t run, step;  // so many elements from here on are `step` apart
+  };
+
+  T* ptr = nullptr;  // null for an array that was left out
+
+  // Refuses a buffer that does not hold `count` elements in that layout. The buffer's own type may be void,
+  // or another of T's size.
+  template <class Item>
+  cudaError_t open(const char* name, icffi::BufferDesc<Item> buffer, const MaybeLayout& layout,
+                   int64_t count) {
+    ptr = reinterpret_cast<T*>(buffer.ptr) + (layout ? layout->offset : 0);
+    uint64_t length = std::is_void_v<Item> ? buffer.len / sizeof(T) : buffer.len;
+    return set(name, layout, count, length, is_aligned(ptr, sizeof(T)));
+  }
+
+  __host__ __device__ explicit operator bool() const { return ptr; }
+
+  __device__ Place locate(int64_t index) const {
+    if (rank == 0) return {ptr + index, INT64_MAX, 1};
+    Place place{ptr, INT64_MAX, axes[0].stride};
+#pragma unroll 1
+    for (int i = 0; i + 1 < rank; ++i) {
+      int64_t outer = axes[i].size.quotient(index), position = index - outer * axes[i].size.value;
+      if (i == 0) place.run = axes[0].size.value - position;
+      place.address += position * axes[i].stride;
+      index = outer;
+    }
+    place.address += index * axes[rank - 1].stride;
+    return place;
+  }
+
+  __device__ T& operator[](int64_t index) const { return *locate(index).address; }
+
+  // The address of N elements if one access can move them, else null.
+  template <int N>
+  __device__ T* find_pack(int64_t index) const {
+    Place place = locate(index);
+    bool is_pack = place.run >= N && place.step == 1 && is_aligned(place.address, alignof(Pack<Number, N>));
+    return is_pack ? place.address : nullptr;
+  }
+
+  // Lanes from `count` on are zero.
+  template <int N>
+  __device__ Pack<Number, N> load(int64_t index, int count = N) const {
+    if constexpr (N == 1) {
+      return Pack<Number, 1>::of({(*this)[index]});
+    } else if (T* address = count == N ? find_pack<N>(index) : nullptr) {
+      return *reinterpret_cast<const Pack<Number, N>*>(address);
+    } else {
+      return gather<N>(index, count);
+    }
+  }
+
+  template <int N>
+  __device__ void store(int64_t index, Pack<T, N> pack, int count = N) const {
+    if constexpr (N == 1) {
+      (*this)[index] = pack.lanes()[0];
+    } else if (T* address = count == N ? find_pack<N>(index) : nullptr) {
+      *reinterpret_cast<Pack<T, N>*>(address) = pack;
+    } else {
+      scatter(index, pack, count);
+    }
+  }
+
+  // Into shared memory, without waiting where it can. Call finish_copies() before reading the slot.
+  template <int N>
+  __device__ void stage(int64_t index, Pack<Number, N>& slot) const {
+    if constexpr (N == 1) {
+      slot = load<1>(index);
+    } else if (T* address = find_pack<N>(index)) {
+      start_copy(&slot, address);
+    } else {
+      slot = gather<N>(index, N);
+    }
+  }
+
+ private:
+  // Out of line, so that each kernel holds one copy and builds quickly.
+  template <int N>
+  __device__ OUTLINE Pack<Number, N> gather(int64_t index, int count) const {
+    Place place = locate(index);
+    if (count == N && place.run >= N) {
+      Lanes<Number, N> lanes;
+#pragma unroll
+      for (int i = 0; i < N; ++i) lanes[i] = place.address[i * place.step];
+      return Pack<Number, N>::of(lanes);
+    }
+    Pack<Number, N> pack{};
+#pragma unroll 1
+    for (int i = 0; i < N; ++i, --place.run, place.address += place.step) {
+      if (place.run == 0) place = locate(index + i);
+      pack.shift_in(i < count ? *place.address : Number{});
+    }
+    return pack;
+  }
+
+  template <int N>
+  __device__ OUTLINE void scatter(int64_t index, Pack<T, N> pack, int count) const {
+    Place place = locate(index);
+#pragma unroll 1
+    for (int i = 0; i < count; ++i, --place.run, place.address += place.step) {
+      if (place.run == 0) place = locate(index + i);
+      *place.address = pack.shift_in(T{});
+    }
+  }
+};
+
+}  // namespace ops

@@ -1,0 +1,141 @@
+// quantize: codes = x / scale, where a block's scale brings its largest magnitude to the format's.
+#include <float.h>
+
+#include "../common/rows.cuh"
+#include "scales.cuh"
+
+using icffi::In, icffi::LaunchParams, icffi::Overwrite;
+using namespace ops;
+
+namespace {
+
+// Never zero, so that a block of zeros gives zeros.
+__device__ float scale_for(float amax, const Minifloat& codec) {
+  return Max{}(amax / codec.largest, FLT_MIN);
+}
+
+// The e8m0 code of the next power of two, so that nothing is clipped.
+__device__ uint8_t power_for(float scale) { return least((__float_as_uint(scale) + 0x007FFFFF) >> 23, 255); }
+
+// x / scale, rounded as a division is, in three instructions: a product, its remainder and a correction.
+struct Unscale {
+  float scale, inverse;
+
+  __device__ explicit Unscale(float scale) : scale(scale), inverse(1 / scale) {}
+  __device__ float operator()(float x) const {
+    float guess = x * inverse;
+    return fmaf(-fmaf(guess, scale, -x), inverse, guess);
+  }
+};
+
+template <class T>
+struct QuantizeRows {
+  using Number = T;
+  using Summary = float;  // the largest magnitude
+  Minifloat codec;
+  View<const T> x;
+  View<uint8_t> out;
+  View<float> scales;
+
+  __host__ __device__ static int copies() { return 1; }
+  __device__ static float nothing() { return 0; }
+  __device__ static float merge(float a, float b) { return Max{}(a, b); }
+
+  __device__ float summarize(const Segment<T>& segment) const {
+    return segment.reduce(0.0f, Max{}, [](float x) { return fabsf(x); });
+  }
+
+  __device__ void report(int64_t row, float amax) const { scales[row] = scale_for(amax, codec); }
+
+  __device__ void write(const Segment<T>& segment, float amax) const {
+    Unscale unscale(scale_for(amax, codec));
+    segment.for_each([&](auto slot, int position) {
+      out.store(segment.first + position, codec.encode(each(unscale, widen(slot))));
+    });
+  }
+};
+
+constexpr int span = 16;  // a thread's elements in one row: a pack of codes
+constexpr int tile_threads = 256, tile_spans = 128 * 128 / span / tile_threads;
+
+// A team keeps one block in its registers, Spans to a thread.
+template <class T, int Spans>
+__global__ void __launch_bounds__(tile_threads)
+    blocks_kernel(Minifloat codec, const __grid_constant__ View<const T> x,
+                  const __grid_constant__ Codes<uint8_t> out, const __grid_constant__ Scales<void> scales) {
+  icffi::wait_for_previous();
+  int64_t block = team_index();
+  if (block >= scales.count) return;
+  int64_t band = scales.across.quotient(block), batch = Spans == 1 ? 0 : scales.down.quotient(band);
+  int lanes = (1 << scales.column_shift) / span, row_step = tile_threads * span / 128;
+  int64_t column =
+      ((block - band * scales.across.value) << scales.column_shift) + (threadIdx.x & (lanes - 1)) * span;
+  int64_t row = Spans == 1 ? band : (band - batch * scales.down.value) * 128 + threadIdx.x / (128 / span);
+  int count = least(scales.columns.value - column, span);
+  auto is_inside = [&](int i) { return count > 0 && (Spans == 1 || row + i * row_step < scales.rows.value); };
+  auto index = [&](int i) {
+    return (batch * scales.rows.value + row + i * row_step) * scales.columns.value + column;
+  };
+
+  Pack<T, span> packs[Spans] = {};
+#pragma unroll
+  for (int i = 0; i < Spans; ++i) {
+    if (is_inside(i)) packs[i] = x.template load<span>(index(i), count);
+  }
+  float amax = 0;
+#pragma unroll
+  for (int i = 0; i < Spans; ++i) {
+    for (float value : widen(packs[i]).lane) amax = Max{}(amax, fabsf(value));
+  }
+  float scale = scale_for(team_reduce(amax, Max{}), codec);
+
+  if (scales.powers) {
+    uint8_t power = power_for(scale);
+    scale = decode_power(power);
+    if (threadIdx.x == 0) scales.powers[block] = power;
+  } else if (threadIdx.x == 0) {
+    scales.floats[block] = scale;
+  }
+  Unscale unscale(scale);
+  // Rolled, with the packs shifting down, so that the encoder is compiled once.
+#pragma unroll 1
+  for (int i = 0; i < Spans; ++i) {
+    if (is_inside(i)) out.store(index(i), codec.encode(each(unscale, widen(packs[0]))), count);
+    for (int k = 0; k + 1 < Spans; ++k) packs[k] = packs[k + 1];
+  }
+}
+
+template <class T>
+cudaError_t quantize(const LaunchParams& p, const Scaled& shape, In<T> x, const MaybeLayout& x_layout,
+                     Overwrite<void> out, const MaybeLayout& out_layout, Overwrite<void> scales_out,
+                     const MaybeLayout& scales_layout) {
+  int64_t n = count_of(shape.batch, shape.rows, shape.columns);
+  View<const T> from;
+  Codes<uint8_t> codes;
+  Scales<void> scales;
+  ICFFI_TRY(from.open("x", x, x_layout, n));
+  ICFFI_TRY(codes.open("out", shape.format, out, out_layout, n));
+  ICFFI_TRY(scales.open(shape, scales_out, scales_layout));
+  Minifloat codec = Minifloat::of(shape.format).saturating();
+
+  if (shape.scaling == Scaling::row) {
+    ICFFI_REQUIRE(!codes.is_paired, "pairs of codes need scales for blocks, not for rows or the tensor");
+    return over_rows(p, QuantizeRows<T>{codec, from, codes, scales.floats}, scales.count, shape.columns);
+  }
+  bool is_tiled = shape.scaling == Scaling::tile_of_128;
+  int team = is_tiled ? tile_threads : (1 << scales.column_shift) / span;
+  auto kernel = is_tiled ? blocks_kernel<T, tile_spans> : blocks_kernel<T, 1>;
+  return icffi::launch(for_teams(p, scales.count, team), kernel, codec, from, codes, scales);
+}
+
+}  // namespace
+
+#define QUANTIZE(name, T)                                                                                    \
+  ICFFI_KERNEL(quantize_##name)                                                                              \
+  (LaunchParams p, Scaled shape, In<T> x, MaybeLayout x_layout, Overwrite<void> out, MaybeLayout out_layout, \
+   Overwrite<void> scales, MaybeLayout scales_layout) {                                                      \
+    return quantize<T>(p, shape, x, x_layout, out, out_layout, scales, scales_layout);                       \
+  }
+QUANTIZE(float16, __half)
+QUANTIZE(bfloat16, __nv_bfloat16)
+QUANTIZE(float32, float)
