@@ -213,9 +213,7 @@ def report_host_time() -> None:
         ours, peer = (
             each.median / len(sets) * 1e6 for each in icffi.benchmark(ways, rounds=31, clock="host").values()
         )
-        print(
-            f"add of 1,024, {calls.__name__}: {ours:.2f} µs on the host; torch {peer:.2f} µs; {peer / ours:.2f}x"
-        )
+        print(f"add of 1,024, {calls.__name__}: {ours:.2f} host µs; torch {peer:.2f}; {peer / ours:.2f}x")
 
 
 def main() -> None:

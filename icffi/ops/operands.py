@@ -131,7 +131,9 @@ def read_operand(array: Any, writes: bool) -> Operand:
         return array
     operand = Operand.__new__(Operand)
     operand.array, operand.framework = array, frameworks.framework_of(array)
-    if operand.framework is frameworks.JAX and not writes:
+    if operand.framework is frameworks.JAX:
+        if writes:
+            raise ArgumentValueError("is a JAX array, which is read-only: use the op's result")
         jax = sys.modules["jax"]
         is_traced = isinstance(array, jax.core.Tracer)
         platform = jax.default_backend() if is_traced else next(iter(array.devices())).platform
