@@ -72,9 +72,18 @@ def float_limits(dtype: np.dtype[Any]) -> Any:
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
+def _rounded_to_odd(real: float) -> np.float32:
+    """ml_dtypes 0.5 rounds through float32. An odd last bit keeps a number near a tie off the tie."""
+    single = np.float32(real)
+    if float(single) == real or not np.isfinite(single) or single.view(np.uint32) & 1:
+        return single
+    odd: np.float32 = np.nextafter(single, np.float32(math.inf if real > float(single) else -math.inf))
+    return odd
+
+
 def _float_bytes(real: float, dtype: np.dtype[Any]) -> bytes:
     with np.errstate(all="ignore"):
-        rounded = np.array(real).astype(dtype)
+        rounded = np.array(real if dtype.isbuiltin == 1 else _rounded_to_odd(real)).astype(dtype)
         back = float(rounded.astype(np.float64))
     if dtype.isbuiltin != 1 and math.isfinite(back):
         # The types with no infinity and no NaN saturate instead.

@@ -144,7 +144,7 @@ class _Stub:
         if type_.kind == "optional":
             return f"{self.taken(type_.inner)} | None"
         if type_.kind in ("list", "host_in", "array"):
-            whole = "" if type_.kind == "list" else f" | {_numpy_array(type_.inner)}"
+            whole = "" if type_.kind == "list" else f" | {_numpy_array(type_.inner)} | _Array"
             return f"_typing.Sequence[{self.taken(type_.inner)}]{whole}"
         return {"tensor_map": "_icffi.TensorMap", "launch_params": "_icffi.LaunchParams"}.get(
             type_.kind, "_Any"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import struct
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -84,8 +84,12 @@ def _dataclass_for(type_: Type) -> Any:
     for field in type_.fields:
         if has_default(type_, field):
             data = default_bytes(type_)[field.offset : field.offset + field.type.size]
-            read = reader_for(field.type) if is_plain(field.type) else lambda _: DEFAULT
-            options = dataclasses.field(default_factory=lambda read=read, data=data: read(data))  # type: ignore[misc]
+            if not is_plain(field.type):
+                options: Any = dataclasses.field(default=DEFAULT)
+            elif any(part.kind == "struct" for part in field.type.walk()):  # Instances must not share one.
+                options = dataclasses.field(default_factory=partial(reader_for(field.type), data))
+            else:
+                options = dataclasses.field(default=reader_for(field.type)(data))
             follows_default = True
         else:
             options = dataclasses.field(kw_only=follows_default)

@@ -100,6 +100,12 @@ class TensorMap:
         from cuda.bindings import driver
 
         backend: Any = device_state(kind, device).backend
+        self.box_bytes = math.prod(self.box) * size
+        shared = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
+        room = backend.call(driver.cuDeviceGetAttribute, shared, backend.call(driver.cuDeviceGet, device))
+        _require(
+            self.box_bytes <= room, f"the box, {self.box_bytes} bytes, must fit in {room} of shared memory"
+        )
         encoded = backend.call(
             driver.cuTensorMapEncodeTiled,
             getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{data_type}"),
@@ -115,7 +121,6 @@ class TensorMap:
             driver.CUtensorMapFloatOOBfill(int(nan_fill)),
         )
         self.encoded = ctypes.string_at(encoded.getPtr(), 128)
-        self.box_bytes = math.prod(self.box) * size
 
     def __repr__(self) -> str:
         return f"<icffi.TensorMap of {tuple(self.array.shape)} in boxes of {self.box}>"

@@ -63,6 +63,18 @@ inline cudaError_t find_tensor_map_encoder(decltype(&cuTensorMapEncodeTiled)& en
   encoder = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found);
   return found ? cudaSuccess : cudaErrorInsufficientDriver;
 }
+
+// The driver has one rule that it does not document, and that depends on the device.
+ICFFI_COLD inline cudaError_t explain_encoding(CUresult status, const TiledTensor& tensor) {
+  int64_t box_bytes = tensor.item_size;
+  for (int axis = 0; axis < tensor.rank; ++axis) box_bytes *= tensor.box[axis];
+  int device, room;
+  ICFFI_TRY(cudaGetDevice(&device));
+  ICFFI_TRY(cudaDeviceGetAttribute(&room, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device));
+  ICFFI_REQUIRE(box_bytes <= room, "tensor map: the box, ", box_bytes, " bytes, must fit in ", room,
+                " of shared memory");
+  return pass_on(status, false, "cuTensorMapEncodeTiled", __FILE__, __LINE__);
+}
 #endif
 
 inline cudaError_t encode_tiled([[maybe_unused]] CUtensorMap& map, const TiledTensor& tensor,
@@ -112,7 +124,7 @@ inline cudaError_t encode_tiled([[maybe_unused]] CUtensorMap& map, const TiledTe
   CUresult status = encode(&map, tensor.data_type, tensor.rank, const_cast<void*>(tensor.address), sizes,
                            pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CUtensorMapSwizzle(swizzle),
                            CUtensorMapL2promotion(promotion), CUtensorMapFloatOOBfill(options.nan_fill));
-  return status ? pass_on(status, false, "cuTensorMapEncodeTiled", __FILE__, __LINE__) : cudaSuccess;
+  return status ? explain_encoding(status, tensor) : cudaSuccess;
 #else
   return refuse("tensor map: the array must be on an NVIDIA GPU");
 #endif

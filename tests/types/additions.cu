@@ -211,6 +211,16 @@ ICFFI_KERNEL(run_job)(LaunchParams p, Job job) {
   return launch(cover_strided(p, job.out.len), job_kernel, job);
 }
 
+struct Line {
+  Point start = {1, 2}, end = {3, 4};
+};
+ICFFI_STRUCT(Line, start, end)
+
+ICFFI_KERNEL(echo_line)(LaunchParams, Line line, Result<Line> back) {
+  back = line;
+  return cudaSuccess;
+}
+
 struct Pair {
   In<float> x;
   Out<float> y;

@@ -183,7 +183,7 @@ class Struct:
             dataclasses.fields(unit.class_of(self)), self.named(), strict=True
         ):
             if isinstance(type_, Scalar) and type_.row in INTEGERS:
-                assert (field.default_factory is dataclasses.MISSING) == (default is None), field.name
+                assert (field.default is dataclasses.MISSING) == (default is None), field.name
         given = dict(chance.sample(list(given.items()), len(given)))
         return given if form == "dict" else unit.class_of(self)(**given), expected
 
@@ -276,7 +276,7 @@ def plain_types(draw, depth=2):
 @st.composite
 def any_types(draw, depth=2):
     layouts = st.sampled_from(["Contiguous", "Rows", "Strided"])
-    buffers = (plain_types(depth) | or_arrays(SCALARS)).map(Buffer)
+    buffers = or_arrays(plain_types(depth)).map(Buffer)
     choices = [plain_types(depth), buffers, st.builds(Tensor, plain_types(depth), layouts)]
     if depth:
         choices += [structs(any_types(depth - 1)), any_types(depth - 1).map(Optional)]

@@ -96,6 +96,13 @@ def test_a_struct_holds_buffers_structs_arrays_and_defaults(lib):
     assert on_device.numpy().tolist() == [14, 17, 20]
 
 
+def test_a_nested_default_is_the_outer_struct_s_and_is_not_shared(cpu_lib):
+    line, point = cpu_lib.types.Line, cpu_lib.types.Point
+    line().start.x = 9
+    assert cpu_lib.echo_line({}) == cpu_lib.echo_line(line()) == line(point(1, 2), point(3, 4))
+    assert cpu_lib.echo_line({"end": {"x": 5}}).end == point(5, 1.5)  # as Line{.end = {5}} in C++
+
+
 def test_structs_and_enums_can_be_sent_to_another_process(cpu_lib, run_python, tmp_path):
     x, path = np.arange(3, dtype=np.float32), tmp_path / "job"
     job = cpu_lib.types.Job(x, x.copy(), [cpu_lib.types.Point(2)] * 2)

@@ -99,12 +99,17 @@ def test_python_refuses_what_would_not_compile(on_cpu, words, shape, dtype, box)
         ((1, 7), "float32", (1, 8), {"swizzle": 32, "l2_promotion": 64}),
         ((100, 64), "float16", (64, 64), {"swizzle": 128, "l2_promotion": 256, "nan_fill": True}),
         ((3, 5, 40), "bfloat16", (2, 4, 32), {"swizzle": 64}),
-        ((100, 64), "int32", (128, 256), {}),
+        ((100, 64), "int32", (96, 256), {}),
         ((2, 1, 3, 4, 48), "uint8", (2, 1, 2, 2, 16), {}),
     ],
 )
 def test_both_encode_the_same_map(hopper, shape, dtype, box, options):
     assert_both_agree(hopper, icffi.zeros(shape, dtype), box, **options)
+
+
+@pytest.mark.gpu
+def test_both_refuse_a_box_that_no_shared_memory_holds(hopper):
+    assert_both_refuse(hopper, "262144 bytes, must fit in .* shared memory", icffi.zeros((8, 8)), (256, 256))
 
 
 @pytest.mark.gpu
