@@ -89,7 +89,7 @@ class CheckedCall:
             raise ArgumentTypeError(
                 f"{kernel.__name__}: it runs on XLA's stream, so it takes neither stream= nor a LaunchParams"
             )
-        self.call = plan.read(cython.address(arguments), None, cython.NULL, CHECK)
+        self.call = plan.read_with_uses(cython.address(arguments), None, CHECK)
         self.signature = plan.signature
         self.key = int(stable_key(kernel, plan.signature.name), 16)
         remember(self.key, plan.wrapper, plan.signature.name.encode())

@@ -9,14 +9,18 @@ from icffi.runtime.work cimport Use
 
 cdef class ArraySlot(Slot):
     cdef uint32_t codes[2]
+    cdef uint32_t plain_code
     cdef int64_t lanes[2]
     cdef size_t alignment
     cdef bint reads, writes, is_untyped, is_flat
-    cdef object item
+    cdef object item, last_type
+    cdef Reader last_reader
     cdef set checked_dtypes
 
-    @cython.locals(resident=Resident, use=Use)
     cdef int fill(self, value, char* at, Call call) except -1
+    cdef int list_resident(self, Resident array, char* at, Call call) except -1
+    @cython.locals(use=Use)
+    cdef int fill_host(self, value, Reader reader, Reading* reading, keeper, char* at, Call call) except -1
     @cython.locals(reader=Reader, use=Use)
     cdef int fill_foreign(self, value, char* at, Call call) except -1
     cdef int fill_raw(self, value, char* at) except -1
@@ -49,6 +53,7 @@ cdef class TensorMapSlot(ArraySlot):
 
 cdef object _BufferDesc
 
+cdef inline int take(ArraySlot slot, View* view, char* at, Call call) except -1
 @cython.locals(axis=int, other=int, stride=int64_t, smaller=int64_t, reach=int64_t)
 cdef bint overlaps_itself(View* view, int64_t unit) noexcept
 cdef str shape_and_strides(View* view)

@@ -14,12 +14,19 @@ from cython.cimports.icffi.abi.c_types import (
     ROCM,
     Address,
     Addresses,
+    Borrowed,
     BufferDescPointer,
     Bytes,
     Extents,
     ViewPointer,
 )
-from cython.cimports.icffi.launch.readers import Reading, known_reader, reader_for, start_reading
+from cython.cimports.icffi.launch.readers import (
+    Reading,
+    ReadingPointer,
+    known_reader,
+    reader_for,
+    start_reading,
+)
 from cython.cimports.icffi.runtime.dlpack import host_array
 from cython.cimports.icffi.runtime.work import new_use
 from cython.cimports.libc.string import memcpy
@@ -30,6 +37,7 @@ from icffi.abi.record_layout import assert_same_layout
 from icffi.abi.scalars import shown
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.launch.call import Call, Slot
+from icffi.launch.readers import Reader
 from icffi.runtime.array import DeviceArray, DevicePointer, Resident
 from icffi.runtime.work import Use
 
@@ -61,60 +69,55 @@ class ArraySlot(Slot):
         for index, (code, lanes) in enumerate([accepted[0], accepted[-1]]):
             self.codes[index] = code
             self.lanes[index] = lanes * group
+        self.plain_code = self.codes[0] if self.is_flat and self.lanes[0] == 1 else _NO_CODE
+        self.last_type: Any = None
+        self.last_reader: Any = None
 
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
         if type(value) is not DeviceArray and type(value) is not DevicePointer:
-            return (
-                self.fill_raw(value, at) if type(value) is _BufferDesc else self.fill_foreign(value, at, call)
-            )
-        resident = cython.cast(Resident, value)
-        view = cython.address(resident.view)
-        self.write(view, at)
-        self.check(view, 1, False)
-        call.place(view)
-        if resident.memory is not None:
+            return self.fill_foreign(value, at, call)
+        view = cython.address(cython.cast(Resident, value).view)
+        take(self, view, at, call)
+        if cython.cast(Resident, value).memory is not None:
             call.has_own_arrays = True
-            if not resident.memory.is_ready_on(call.handle, self.writes):
+            if not cython.cast(Resident, value).memory.is_ready_on(call.handle, self.writes):
                 call.needs_uses = True
-                if resident.memory.is_freed:
-                    raise ArgumentValueError("is an array that has been freed")
+        if call.needs_uses or call.uses is not None:
+            self.list_resident(value, at, call)
+        return 0
+
+    def list_resident(self, array: Resident, at: Bytes, call: Call) -> int:
+        if array.memory is not None and array.memory.is_freed:
+            raise ArgumentValueError("is an array that has been freed")
         if call.uses is not None:
-            use = self.add_use(value, view, at, call)
-            use.memory = resident.memory
+            self.add_use(array, cython.address(array.view), at, call).memory = array.memory
         return 0
 
     def fill_foreign(self, value: Any, at: Bytes, call: Call) -> int:
-        reader = reader_for(value)
-        # The hip target has no runtime, and so no long way.
-        if call.uses is None and not reader.is_quick and call.wrapper.kind != ROCM:
-            call.needs_uses = True
-            return 0
+        if type(value) is self.last_type:
+            reader = self.last_reader
+        elif type(value) is _BufferDesc:
+            return self.fill_raw(value, at)
+        else:
+            reader = reader_for(value)
+            if reader.is_quick:
+                self.last_type, self.last_reader = type(value), reader
+            elif call.uses is None and call.wrapper.kind != ROCM:  # hip has no runtime, and so no long way.
+                call.needs_uses = True
+                return 0
         reading = cython.declare(Reading)
         # The stream of a recording may be gone when the pipeline runs.
         start_reading(cython.address(reading), 0 if call.is_recorded else call.handle, self.is_flat)
         keeper = reader.read(value, self.writes, cython.address(reading))
         view = cython.address(reading.view)
-        self.check(view, reading.stride_unit, view.kind == HOST)
-
         if view.kind == HOST:
-            call.needs_uses = True
-            if call.uses is None:
-                return 0
-            host = keeper if isinstance(keeper, np.ndarray) else host_array(view, (value, keeper))
-            view.strides = cython.NULL  # It is staged in C order.
-            if not view.count:
-                view.address = 0
-            self.write(view, at)
-            use = self.add_use(value, view, at, call)
-            use.framework = reader if reader.has_current_stream else None
-            return use.set_host(host) if view.count else 0
+            return self.fill_host(value, reader, cython.address(reading), keeper, at, call)
 
-        self.write(view, at)
-        call.place(view)
+        take(self, view, at, call)
         if reader.has_current_stream:
-            if call.asked_framework is not reader:
+            if call.asked_framework != cython.cast(Borrowed, reader):
                 call.asked_stream = reader.current_stream(view.kind, view.device)
-                call.asked_framework = reader
+                call.asked_framework = cython.cast(Borrowed, reader)
                 call.meet_stream(call.asked_stream)
             reading.has_stream, reading.stream = True, call.asked_stream
         if call.uses is not None:
@@ -127,10 +130,27 @@ class ArraySlot(Slot):
         elif self.writes and reader.watches_writes:
             if call.written is None:
                 call.written = [value]
-                call.written_framework = reader
+                call.written_framework = cython.cast(Borrowed, reader)
             else:
                 call.written.append(value)
         return 0
+
+    def fill_host(
+        self, value: Any, reader: Reader, reading: ReadingPointer, keeper: Any, at: Bytes, call: Call
+    ) -> int:
+        view = cython.address(reading.view)
+        self.check(view, reading.stride_unit, True)
+        call.needs_uses = True
+        if call.uses is None:
+            return 0
+        host = keeper if isinstance(keeper, np.ndarray) else host_array(view, (value, keeper))
+        view.strides = cython.NULL  # It is staged in C order.
+        if not view.count:
+            view.address = 0
+        self.write(view, at)
+        use = self.add_use(value, view, at, call)
+        use.framework = reader if reader.has_current_stream else None
+        return use.set_host(host) if view.count else 0
 
     def fill_raw(self, value: Any, at: Bytes) -> int:
         raise ArgumentTypeError(
@@ -299,6 +319,21 @@ class TensorMapSlot(ArraySlot):
     def write(self, view: ViewPointer, at: Bytes) -> int:
         cython.cast(Addresses, at)[0] = view.address
         return 0
+
+
+def take(slot: ArraySlot, view: ViewPointer, at: Bytes, call: Call) -> int:
+    """Checks and writes a device array. The usual one, which plainly passes, costs no call."""
+    if view.code == slot.plain_code and not view.strides:
+        cython.cast(BufferDescPointer, at).ptr = cython.cast(Address, view.address)
+        cython.cast(BufferDescPointer, at).len = view.count
+    else:
+        slot.write(view, at)
+    if view.address & (slot.alignment - 1) or view.strides or view.read_only:
+        slot.check(view, 1, False)
+    if view.kind != call.wrapper.kind or (view.device != call.device and call.device >= 0):
+        call.refuse_place(view)
+    call.device = view.device
+    return 0
 
 
 def overlaps_itself(view: ViewPointer, unit: int) -> bool:

@@ -1,14 +1,15 @@
 cimport cython
+from cpython.ref cimport PyObject
 from libc.stdint cimport uint32_t
 
 from icffi.abi.c_types cimport IcffiLaunchParams, View
 from icffi.runtime.stream cimport Stream
-from icffi.runtime.work cimport Framework, Use, Work
+from icffi.runtime.work cimport Use, Work
 
 cdef enum:
     MOST_ARGUMENTS = 257  # LaunchParams and description.MOST_PARAMETERS
     FRAME_ALIGNMENT = 128  # that of a CUtensorMap
-    LAYOUT_BYTES = 96
+    LAYOUT_WORDS = 24
 
 ctypedef int (*CallFunction)(void* entry, int device, void** arguments) noexcept nogil
 
@@ -26,13 +27,12 @@ cdef class Slot:
 cdef class Wrapper:
     cdef CallFunction function
     cdef void* entry
-    cdef void* mirror_layout
-    cdef void* library_layout
+    cdef uint32_t* mirror_layout
+    cdef uint32_t* library_layout
     cdef int count, kind
     cdef uint32_t offsets[MOST_ARGUMENTS]
     cdef object library, explain, watch
 
-@cython.no_gc
 cdef class Call(Work):
     cdef Wrapper wrapper
     cdef char* frame
@@ -41,15 +41,17 @@ cdef class Call(Work):
     cdef Stream stream
     cdef bint is_stream_chosen, has_own_arrays, needs_uses, is_recorded
     cdef list blocks, links, written
-    cdef Framework written_framework, asked_framework
+    cdef PyObject* written_framework
+    cdef PyObject* asked_framework
     cdef size_t asked_stream
 
     @cython.locals(block=bytearray, start=size_t)
     cdef char* allocate(self, size_t nbytes) except NULL
     cdef int link(self, char* at, char* target) except -1
-    cdef int place(self, View* view) except -1
+    cdef void reset(self) noexcept
+    cdef int refuse_place(self, View* view) except -1
     cdef int meet_stream(self, size_t stream) noexcept
-    @cython.locals(wrapper=Wrapper, index=int, status=int)
+    @cython.locals(index=int, status=int, differences=uint32_t)
     cdef int invoke(self, size_t stream) except -1
     @cython.locals(start=size_t, size=size_t, new_start=size_t)
     cdef char* moved(self, Call copy, size_t address) except NULL

@@ -8,8 +8,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.icffi.abi.c_types import Address, Addresses, Bytes, LaunchParamsPointer, ViewPointer
-from cython.cimports.libc.string import memcmp, memcpy
+from cython.cimports.icffi.abi.c_types import (
+    Address,
+    Addresses,
+    Borrowed,
+    Bytes,
+    LaunchParamsPointer,
+    ViewPointer,
+)
+from cython.cimports.libc.string import memcpy
 
 from icffi.abi import mirror
 from icffi.abi.description import Type
@@ -17,12 +24,12 @@ from icffi.abi.shared_object import SharedObject
 from icffi.errors import ArgumentValueError
 from icffi.runtime.backend import KINDS, TARGETS
 from icffi.runtime.stream import Stream
-from icffi.runtime.work import Framework, Use, Work
+from icffi.runtime.work import Use, Work
 
 if TYPE_CHECKING:
-    from cython.cimports.icffi.launch.call import FRAME_ALIGNMENT, LAYOUT_BYTES, MOST_ARGUMENTS, CallFunction
+    from cython.cimports.icffi.launch.call import FRAME_ALIGNMENT, LAYOUT_WORDS, MOST_ARGUMENTS, CallFunction
 
-assert ctypes.sizeof(mirror.TABLE) == LAYOUT_BYTES
+assert len(mirror.TABLE) == LAYOUT_WORDS
 
 
 class Slot:
@@ -58,9 +65,11 @@ class Wrapper:
     ) -> None:
         self.function = cython.cast(CallFunction, cython.cast(cython.size_t, library.call_address))
         self.entry = cython.cast(Address, cython.cast(cython.size_t, library.entry(name)))
-        self.mirror_layout = cython.cast(Address, cython.cast(cython.size_t, ctypes.addressof(mirror.TABLE)))
+        self.mirror_layout = cython.cast(
+            cython.p_uint, cython.cast(cython.size_t, ctypes.addressof(mirror.TABLE))
+        )
         self.library_layout = cython.cast(
-            Address, cython.cast(cython.size_t, ctypes.addressof(library.layout))
+            cython.p_uint, cython.cast(cython.size_t, ctypes.addressof(library.layout))
         )
         self.library = library
         self.kind = KINDS[library.description.target]
@@ -88,8 +97,8 @@ class Call(Work):
         blocks: list[tuple[int, int, bytearray]] | None  # the heap that it owns: start, size and owner
         links: list[int] | None  # where a block holds a pointer into a block
         written: list[Any] | None  # outputs that their framework must be told of
-        written_framework: Framework | None
-        asked_framework: Framework | None  # the last one asked for its current stream, and its answer
+        written_framework: Borrowed  # A reader lives as long as the process.
+        asked_framework: Borrowed  # the last one asked for its current stream, and its answer
         asked_stream: int
 
     def allocate(self, nbytes: int) -> Bytes:
@@ -107,21 +116,25 @@ class Call(Work):
             self.links.append(cython.cast(cython.size_t, at))
         return 0
 
-    def place(self, view: ViewPointer) -> int:
+    def reset(self) -> None:
+        """Ready for another call of the same wrapper."""
+        self.device, self.handle = -1, 0
+        self.is_stream_chosen = self.has_own_arrays = self.needs_uses = False
+        self.asked_framework = cython.NULL
+        if self.stream is not None or self.blocks is not None or self.written is not None:
+            self.stream = self.blocks = self.written = None
+
+    def refuse_place(self, view: ViewPointer) -> int:
         if view.kind != self.wrapper.kind:
             place = TARGETS.get(view.kind, f"DLPack device type {view.kind}")
             raise ArgumentValueError(
                 f"takes an array on the {TARGETS[self.wrapper.kind]} target or a host array, got one on "
                 f"{place}"
             )
-        if view.device != self.device:
-            if self.device >= 0:
-                raise ArgumentValueError(
-                    f"is on device {view.device}, but the stream or an earlier argument is on device "
-                    f"{self.device}: copy it there"
-                )
-            self.device = view.device
-        return 0
+        raise ArgumentValueError(
+            f"is on device {view.device}, but the stream or an earlier argument is on device "
+            f"{self.device}: copy it there"
+        )
 
     def meet_stream(self, stream: int) -> int:
         """The first framework's current stream is the call's, unless the caller chose one."""
@@ -143,18 +156,20 @@ class Call(Work):
         self.invoke(stream)
 
     def invoke(self, stream: int) -> int:
-        wrapper = self.wrapper
-        if memcmp(wrapper.mirror_layout, wrapper.library_layout, LAYOUT_BYTES):
-            wrapper.library.assert_layout()
+        differences = 0
+        for index in range(LAYOUT_WORDS):
+            differences |= self.wrapper.mirror_layout[index] ^ self.wrapper.library_layout[index]
+        if differences:
+            self.wrapper.library.assert_layout()
         arguments = cython.declare(cython.p_void[MOST_ARGUMENTS])
-        for index in range(wrapper.count):
-            arguments[index] = self.frame + wrapper.offsets[index]
+        for index in range(self.wrapper.count):
+            arguments[index] = self.frame + self.wrapper.offsets[index]
         params = cython.cast(LaunchParamsPointer, self.frame)
         params.stream = cython.cast(Address, stream)
         with cython.nogil:
-            status = wrapper.function(wrapper.entry, self.device, arguments)
+            status = self.wrapper.function(self.wrapper.entry, self.device, arguments)
         if status:
-            raise wrapper.explain(status, self.device, not params.grid_x or not params.block_x)
+            raise self.wrapper.explain(status, self.device, not params.grid_x or not params.block_x)
         return 0
 
     def duplicate(self, replacements: dict[int, Any]) -> Work:

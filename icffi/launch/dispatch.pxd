@@ -7,6 +7,7 @@ from icffi.launch.call cimport FRAME_ALIGNMENT, MOST_ARGUMENTS, Call, Slot, Wrap
 from icffi.runtime.job cimport Job
 from icffi.runtime.staging cimport Staging
 from icffi.runtime.stream cimport Scope, Stream
+from icffi.runtime.work cimport Framework
 
 cdef extern from "Python.h":
     ctypedef object (*vectorcallfunc)(object, PyObject**, size_t, PyObject*)
@@ -37,6 +38,10 @@ cdef struct Arguments:
     PyObject* shared_mem
     PyObject* stream
 
+cdef struct Place:
+    PyObject* slot
+    size_t offset
+
 ctypedef Arguments* ArgumentsPointer
 
 @cython.final
@@ -48,16 +53,26 @@ cdef class Plan:
     cdef list results
     cdef size_t frame_bytes
     cdef Py_ssize_t count
-    cdef uint32_t offsets[MOST_ARGUMENTS]
+    cdef Call idle_call
+    cdef Place places[MOST_ARGUMENTS]
 
-    @cython.locals(index=Py_ssize_t, position=Py_ssize_t, given=Py_ssize_t)
     cdef int arrange(self, PyObject** args, Py_ssize_t count, tuple names, PyObject** room, Arguments* arguments) except -1
-    @cython.locals(call=Call, index=Py_ssize_t, offset=size_t, storage=size_t, size=size_t)
-    cdef Call read(self, Arguments* arguments, Scope scope, char* frame, Mode mode)
+    @cython.locals(index=Py_ssize_t, position=Py_ssize_t, given=Py_ssize_t)
+    cdef int match(self, Py_ssize_t count, tuple names, PyObject** room, Arguments* arguments) except -1
+    @cython.locals(call=Call)
+    cdef Call new_call(self)
+    @cython.locals(index=Py_ssize_t)
+    cdef int read(self, Arguments* arguments, Scope scope, Call call) except -1
+    @cython.locals(offset=size_t, storage=size_t, size=size_t)
+    cdef int clear_results(self, Call call) except -1
     @cython.locals(storage=size_t, size=size_t)
     cpdef object result_of(self, Call call)
-    @cython.locals(call=Call, scope=Scope, stream=Stream, staging=Staging, job=Job)
+    @cython.locals(call=Call, scope=Scope, is_recording=bint)
     cdef object dispatch(self, PyObject** args, Py_ssize_t count, tuple names, Mode mode)
+    @cython.locals(call=Call)
+    cdef Call read_with_uses(self, Arguments* arguments, Scope scope, Mode mode)
+    @cython.locals(call=Call, stream=Stream, staging=Staging, job=Job, index=Py_ssize_t)
+    cdef object dispatch_with_uses(self, Arguments* arguments, Scope scope, Mode mode)
 
 @cython.final
 cdef class Kernel:

@@ -35,6 +35,7 @@ from icffi.launch.slots import exactness, slot_for
 from icffi.runtime.backend import TARGETS
 from icffi.runtime.job import Job
 from icffi.runtime.stream import Scope, Stream
+from icffi.runtime.work import Framework
 
 if TYPE_CHECKING:
     import inspect
@@ -64,7 +65,7 @@ class Plan:
     """All that a kernel's calls have in common: its slots and their places in the frame."""
 
     if TYPE_CHECKING:
-        offsets: Any
+        places: Any
 
     def __init__(self, library: SharedObject, signature: Signature) -> None:
         self.signature = signature
@@ -83,8 +84,9 @@ class Plan:
                 end = storage + type_.inner.size
                 self.results.append((offset, storage, type_.inner.size, python_types.reader_for(type_.inner)))
             else:
-                self.offsets[len(slots)] = offset
                 slots.append(slot_for(type_, f"{signature.name}: parameter {name}"))
+                self.places[len(names)].slot = cython.cast(Borrowed, slots[-1])
+                self.places[len(names)].offset = offset
                 names.append(name)
         self.slots = tuple(slots)
         self.names = tuple(names)
@@ -96,6 +98,7 @@ class Plan:
         self.wrapper = Wrapper(
             library, signature.name, every_offset, explain, debugging.watcher(library, signature)
         )
+        self.idle_call: Call | None = None
 
     def arrange(
         self, args: Objects, count: int, names: Any, room: Objects, arguments: ArgumentsPointer
@@ -107,6 +110,10 @@ class Plan:
             args += 1
             count -= 1
         arguments.values = args
+        return 0 if names is None and count == self.count else self.match(count, names, room, arguments)
+
+    def match(self, count: int, names: Any, room: Objects, arguments: ArgumentsPointer) -> int:
+        args = arguments.values
         given = count
         if names is not None and count <= self.count:
             memcpy(room, args, count * cython.sizeof(Borrowed))
@@ -125,17 +132,15 @@ class Plan:
             raise wording.mismatch(self.signature, self.names, count, names or ())
         return 0
 
-    def read(self, arguments: ArgumentsPointer, scope: Scope | None, frame: Bytes, mode: Mode) -> Call:
-        """Checks everything and launches nothing. With no frame, the call owns one and lists its uses."""
+    def new_call(self) -> Call:
         call = Call.__new__(Call)
         call.wrapper = self.wrapper
         call.device = -1
-        if not frame:
-            call.uses = []
-            call.links = []
-            call.is_recorded = mode == BIND or (scope is not None and scope.pipeline is not None)
-            frame = call.allocate(self.frame_bytes)
-        call.frame = frame
+        return call
+
+    def read(self, arguments: ArgumentsPointer, scope: Scope | None, call: Call) -> int:
+        """Checks everything, fills the call's frame and launches nothing."""
+        frame = call.frame
         memset(frame, 0, cython.sizeof(IcffiLaunchParams))
         index = -1
         try:
@@ -144,15 +149,19 @@ class Plan:
             if arguments.params or arguments.stream or scope is not None:
                 choose_stream(call, arguments, scope)
             for index in range(self.count):
-                value = cython.cast(object, arguments.values[index])
-                cython.cast(Slot, self.slots[index]).fill(value, frame + self.offsets[index], call)
+                cython.cast(Slot, self.places[index].slot).fill(
+                    cython.cast(object, arguments.values[index]), frame + self.places[index].offset, call
+                )
         except Error as error:
             name = None if index < 0 else self.names[index]
             raise wording.refusal(error, self.signature, name) from error.__cause__
+        return self.clear_results(call) if self.results else 0
+
+    def clear_results(self, call: Call) -> int:
         for offset, storage, size, _ in self.results:
-            memset(frame + storage, 0, size)
-            call.link(frame + offset, frame + storage)
-        return call
+            memset(call.frame + storage, 0, size)
+            call.link(call.frame + offset, call.frame + storage)
+        return 0
 
     def result_of(self, call: Call) -> Any:
         if not self.results:
@@ -161,27 +170,45 @@ class Plan:
         return values[0] if len(values) == 1 else tuple(values)
 
     def dispatch(self, args: Objects, count: int, names: Any, mode: Mode) -> Any:
+        """The short way, if every array is on the device and ready on one stream."""
         room = cython.declare(Borrowed[MOST_ARGUMENTS])
         arguments = cython.declare(Arguments)
         self.arrange(args, count, names, room, cython.address(arguments))
         scope = current_scope()
+        is_recording = scope is not None and scope.pipeline is not None
+        if mode != RUN or is_recording or self.frame_bytes > STACK_BYTES - FRAME_ALIGNMENT:
+            return self.dispatch_with_uses(cython.address(arguments), scope, mode)
 
-        # The short way: every array is on the device and ready on one stream.
+        call = self.new_call() if self.idle_call is None else self.idle_call
+        self.idle_call = None  # Another thread may come in while the wrapper runs.
         stack = cython.declare(cython.char[STACK_BYTES])
-        if (
-            mode == RUN
-            and self.frame_bytes <= STACK_BYTES - FRAME_ALIGNMENT
-            and (scope is None or scope.pipeline is None)
-        ):
-            frame = stack + -cython.cast(cython.size_t, cython.address(stack[0])) % FRAME_ALIGNMENT
-            call = self.read(cython.address(arguments), scope, frame, mode)
-            if not call.needs_uses:
+        call.frame = stack + -cython.cast(cython.size_t, cython.address(stack[0])) % FRAME_ALIGNMENT
+        self.read(cython.address(arguments), scope, call)
+        if call.needs_uses:
+            result = self.dispatch_with_uses(cython.address(arguments), scope, mode)
+        else:
+            if self.wrapper.watch is None:
+                call.invoke(call.handle)
+            else:
                 call.enqueue(call.handle)
-                if call.written is not None and call.written_framework is not None:
-                    call.written_framework.mark_written(call.written)
-                return self.result_of(call)
+            if call.written is not None:
+                cython.cast(Framework, call.written_framework).mark_written(call.written)
+            result = self.result_of(call) if self.results else None
+        call.reset()
+        self.idle_call = call
+        return result
 
-        call = self.read(cython.address(arguments), scope, cython.NULL, mode)
+    def read_with_uses(self, arguments: ArgumentsPointer, scope: Scope | None, mode: Mode) -> Call:
+        """A call that owns its frame, and lists its arrays for the runtime to stage or order."""
+        call = self.new_call()
+        call.uses, call.links = [], []
+        call.is_recorded = mode == BIND or (scope is not None and scope.pipeline is not None)
+        call.frame = call.allocate(self.frame_bytes)
+        self.read(arguments, scope, call)
+        return call
+
+    def dispatch_with_uses(self, arguments: ArgumentsPointer, scope: Scope | None, mode: Mode) -> Any:
+        call = self.read_with_uses(arguments, scope, mode)
         if mode == CHECK:
             return [cython.cast(object, arguments.values[index]) for index in range(self.count)]
         stream = call.stream

@@ -69,6 +69,7 @@ cdef class CuPyReader(Reader):
     cdef StreamFunction get_stream_handle
     cdef int kind
 
+    cdef int refresh(self, Use use) except -1
     cdef object read(self, array, bint writes, Reading* reading)
     cdef uint32_t code_of(self, array) except? 0
     @cython.locals(stream=size_t)

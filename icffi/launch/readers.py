@@ -270,6 +270,9 @@ class CuPyReader(Reader):
     def code_of(self, array: Any) -> int:
         return dtype_code(attribute(array, self.dtype))
 
+    def refresh(self, use: Use) -> int:
+        return 0  # A CuPy array's memory cannot move.
+
     def current_stream(self, kind: int, device: int) -> int:
         if self.get_stream_handle:
             stream = self.get_stream_handle(device)

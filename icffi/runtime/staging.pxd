@@ -5,7 +5,6 @@ from icffi.runtime.stream cimport DeviceState, Stream
 from icffi.runtime.work cimport Use, Work
 
 @cython.final
-@cython.freelist(8)
 cdef class Region:
     cdef list uses
     cdef size_t host, nbytes, skew, placed, bounce

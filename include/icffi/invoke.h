@@ -68,7 +68,7 @@ ICFFI_COLD inline cudaError_t conclude(cudaError_t status, const char* detail) {
 }
 
 inline cudaError_t invoke(const Entry& entry, int device, void* const* arguments) noexcept {
-  failure.status = cudaSuccess;
+  if (may_have_failed()) failure.status = cudaSuccess;
   DeviceScope scope;
   cudaError_t status = scope.enter(device);
   if (status) return conclude(status, nullptr);
@@ -91,7 +91,9 @@ inline cudaError_t invoke(const Entry& entry, int device, void* const* arguments
 #ifdef ICFFI_TARGET_CPU
   detail = cpu::end_call();
 #endif
-  return status ? conclude(status, detail) : failure.status = cudaSuccess;
+  if (status) return conclude(status, detail);
+  if (may_have_failed()) failure.status = cudaSuccess;
+  return cudaSuccess;
 }
 
 }  // namespace detail ICFFI_LOCAL

@@ -69,7 +69,7 @@ static cudaError_t launch(const LaunchConfig& config, void (*kernel)(Parameter..
   static_assert(sizeof...(Parameter) == sizeof...(Argument),
                 "icffi::launch needs one argument for each parameter of the __global__ function");
   if (config.refusal || !config.has_work) return config.refusal;
-  if (cudaError_t status = detail::failure.no_scratch) return status;
+  if (detail::may_have_failed() && detail::failure.no_scratch) return detail::failure.no_scratch;
   cudaError_t status = detail::check_geometry(config);
   [[maybe_unused]] int position = 0;
   ((status = status ? status : detail::check_argument<Parameter>(arguments, ++position)), ...);

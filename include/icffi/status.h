@@ -21,6 +21,9 @@ struct Failure {
 };
 
 inline thread_local Failure failure;
+inline bool has_ever_failed;  // Until then a call skips the thread-local lookup.
+
+inline bool may_have_failed() { return __atomic_load_n(&has_ever_failed, __ATOMIC_RELAXED); }
 
 ICFFI_COLD __attribute__((format(printf, 1, 2))) inline void explain(const char* format, ...) {
   va_list values;
@@ -32,6 +35,7 @@ ICFFI_COLD __attribute__((format(printf, 1, 2))) inline void explain(const char*
 }
 
 ICFFI_COLD inline void begin_failure(cudaError_t status, const char* kind) {
+  __atomic_store_n(&has_ever_failed, true, __ATOMIC_RELAXED);
   failure.status = status;
   failure.kind = kind;
   failure.length = 0;
