@@ -149,13 +149,16 @@ __device__ Pack<T, N> load_unaligned(const T* from) {
   return pack;
 }
 
+#if OPS_ARCH
+__device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+#endif
+
 // Starts a copy of one pack from global to shared memory. It takes no register, so any number can be under
 // way.
 template <class T>
 __device__ void start_copy(Pack<T>* shared, const T* global) {
 #if OPS_ARCH >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(uint32_t(__cvta_generic_to_shared(shared))),
-               "l"(global)
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global)
                : "memory");
 #else
   *shared = *reinterpret_cast<const Pack<T>*>(global);

@@ -14,6 +14,7 @@
 //   out, write(segment, summary)   optional: the output View, and the pass that fills it
 #pragma once
 
+#include "cluster.cuh"
 #include "math.cuh"
 #include "team.cuh"
 #include "view.cuh"
@@ -27,6 +28,9 @@
 #ifndef ROW_PACKS
 #define ROW_PACKS 8
 #endif
+#ifndef ROW_BLOCKS
+#define ROW_BLOCKS 2
+#endif
 #ifndef ROW_UNROLL
 #define ROW_UNROLL 1
 #endif
@@ -38,7 +42,6 @@ constexpr int64_t usual_segment_bytes = ROW_SEGMENT
 constexpr int64_t most_segment_bytes = 96 << 10;  // what every GPU can give a block
 constexpr int packs_per_thread = ROW_PACKS;
 constexpr int largest_team = 512;
-constexpr int largest_cluster = 8;
 constexpr int row_unroll = ROW_UNROLL;
 
 template <class Op>
@@ -105,35 +108,27 @@ struct Split {
 enum class Pass { whole, summarize, write };
 
 // The row's summary, from those of the blocks in this cluster.
-template <class Op>
-__device__ auto merge_in_cluster(const Op& op, typename Op::Summary summary, int part, int parts) {
-#if OPS_ARCH >= 900
-  using Summary = typename Op::Summary;
-  __shared__ Summary of_part[largest_cluster];
-  __cluster_barrier_wait();  // A block's shared memory is there only once it has started.
-  if (threadIdx.x < parts)
-    *static_cast<Summary*>(__cluster_map_shared_rank(&of_part[part], threadIdx.x)) = summary;
-  __cluster_barrier_arrive();
-  __cluster_barrier_wait();
+template <class Op, class Summary>
+__device__ Summary merge_in_cluster(const Op& op, Exchange<Summary>& exchange, Summary own, int part,
+                                    int parts) {
+  exchange.share(own, part, parts);
   int lane = threadIdx.x % largest_cluster;
   auto merge = [&](Summary a, Summary b) { return op.merge(a, b); };
-  summary = warp_reduce(lane < parts ? of_part[lane] : op.nothing(), merge, largest_cluster);
+  Summary summary =
+      warp_reduce(lane < parts ? exchange.of_block[lane] : op.nothing(), merge, largest_cluster);
   // Each lane merged in another order, so all take the first one's rounding.
-  summary = shuffle_words(summary, [](uint32_t word) { return icffi::shuffle(word, 0); });
-#endif
-  return summary;
+  return shuffle_words(summary, [](uint32_t word) { return icffi::shuffle(word, 0); });
 }
 
 template <class Op>
-__global__ void __launch_bounds__(largest_team)
+__global__ void __launch_bounds__(largest_team, ROW_BLOCKS)
     rows_kernel(const __grid_constant__ Op op, Split split, Pass pass, typename Op::Summary* summaries) {
   using T = typename Op::Number;
   extern __shared__ uint4 shared[];
+  __shared__ Exchange<typename Op::Summary> exchange;
   icffi::wait_for_previous();
-  bool is_clustered = Writes<Op> && pass == Pass::whole && split.parts.value > 1;
-#if OPS_ARCH >= 900
-  if (is_clustered) __cluster_barrier_arrive_relaxed();
-#endif
+  bool is_clustered = OPS_ARCH >= 900 && Writes<Op> && pass == Pass::whole && split.parts.value > 1;
+  if (is_clustered) exchange.open(split.parts.value);
   int64_t team = team_index(), row = split.parts.quotient(team), part = team - row * split.parts.value;
   if (row >= split.rows) return;
 
@@ -161,7 +156,7 @@ __global__ void __launch_bounds__(largest_team)
     if (threadIdx.x == 0) summaries[team] = summary;
     return;
   }
-  if (is_clustered) summary = merge_in_cluster(op, summary, part, split.parts.value);
+  if (is_clustered) summary = merge_in_cluster(op, exchange, summary, part, split.parts.value);
   if constexpr (Reports<Op>) {
     if (part == 0 && threadIdx.x == 0) op.report(row, summary);
   }
@@ -212,18 +207,6 @@ cudaError_t merge_parts(const icffi::LaunchParams& p, const Op& op, const Summar
   return icffi::launch(config, merge_kernel<Op>, op, of_part, rows, parts, Divisor(inner), of_row);
 }
 
-// Whether the code that this device runs was compiled with clusters. A newer GPU may run an older one's PTX.
-template <class Op>
-bool has_clusters() {
-#ifdef ICFFI_TARGET_CUDA
-  cudaFuncAttributes attributes{};
-  cudaFuncGetAttributes(&attributes, rows_kernel<Op>);  // On failure, so does the launch.
-  return attributes.ptxVersion >= 90;
-#else
-  return false;
-#endif
-}
-
 template <class Op>
 cudaError_t over_rows(const icffi::LaunchParams& p, const Op& op, int64_t rows, int64_t columns) {
   using T = typename Op::Number;
@@ -235,7 +218,7 @@ cudaError_t over_rows(const icffi::LaunchParams& p, const Op& op, int64_t rows, 
   bool is_clustered = false;
   if (bytes <= ROW_WHOLE << 10) parts = 1;
   if (Writes<Op> && parts > 1) {
-    is_clustered = bytes <= largest_cluster * most_segment_bytes && has_clusters<Op>();
+    is_clustered = bytes <= largest_cluster * most_segment_bytes && has_clusters(rows_kernel<Op>);
     if (is_clustered) {
       parts = least(parts, largest_cluster);
     } else if (bytes <= most_segment_bytes) {

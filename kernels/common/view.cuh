@@ -114,12 +114,16 @@ struct View : Axes {
 
   __device__ T& operator[](int64_t index) const { return *locate(index).address; }
 
-  // The address of N elements if one access can move them, else null.
+  // Whether one access can move N elements, and from where.
   template <int N>
-  __device__ T* find_pack(int64_t index) const {
-    Place place = locate(index);
-    bool is_pack = place.run >= N && place.step == 1 && is_aligned(place.address, alignof(Pack<Number, N>));
-    return is_pack ? place.address : nullptr;
+  __device__ bool find_pack(int64_t index, T*& address) const {
+    address = ptr + index;
+    if (rank != 0) {
+      Place place = locate(index);
+      if (place.run < N || place.step != 1) return false;
+      address = place.address;
+    }
+    return is_aligned(address, alignof(Pack<Number, N>));
   }
 
   // Lanes from `count` on are zero.
@@ -127,7 +131,7 @@ struct View : Axes {
   __device__ Pack<Number, N> load(int64_t index, int count = N) const {
     if constexpr (N == 1) {
       return Pack<Number, 1>::of({(*this)[index]});
-    } else if (T* address = count == N ? find_pack<N>(index) : nullptr) {
+    } else if (T* address; count == N && find_pack<N>(index, address)) {
       return *reinterpret_cast<const Pack<Number, N>*>(address);
     } else {
       return gather<N>(index, count);
@@ -138,7 +142,7 @@ struct View : Axes {
   __device__ void store(int64_t index, Pack<T, N> pack, int count = N) const {
     if constexpr (N == 1) {
       (*this)[index] = pack.lanes()[0];
-    } else if (T* address = count == N ? find_pack<N>(index) : nullptr) {
+    } else if (T* address; count == N && find_pack<N>(index, address)) {
       *reinterpret_cast<Pack<T, N>*>(address) = pack;
     } else {
       scatter(index, pack, count);
@@ -150,7 +154,7 @@ struct View : Axes {
   __device__ void stage(int64_t index, Pack<Number, N>& slot) const {
     if constexpr (N == 1) {
       slot = load<1>(index);
-    } else if (T* address = find_pack<N>(index)) {
+    } else if (T* address; find_pack<N>(index, address)) {
       start_copy(&slot, address);
     } else {
       slot = gather<N>(index, N);
