@@ -9,15 +9,19 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from icffi.abi.description import Signature, Type, python_name
+from icffi.launch.python_types import DEFAULT
 
 if TYPE_CHECKING:
     from icffi.launch.dispatch import Kernel
 
-# ("array",) and ("number",) stand for a leaf. The others are ("items", forms), ("fields", forms, names) and
-# ("constant", value).
+# ("array",), ("number",) and ("other",) stand for a leaf. The rest are ("items", forms),
+# ("fields", forms, names) and ("constant", value).
 Form = tuple[Any, ...]
 # From a parameter's position or keyword down to a leaf, through field names and item indices.
 Path = tuple[int | str, ...]
@@ -35,10 +39,14 @@ def split(value: Any, array_types: Any, leaves: list[Any]) -> Form:
     if isinstance(value, (tuple, list)):
         return ("items", (*[split(item, array_types, leaves) for item in value],))
     if not isinstance(value, dict):
-        # The first tests spare torch 2.11 a hasattr that it cannot trace.
-        if value is None or isinstance(value, (str, Enum)) or not hasattr(value, "__dataclass_fields__"):
+        if value is None or isinstance(value, (str, bytes, Enum)):
             return ("constant", value)
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        # NumPy's arrays come first, since torch.compile cannot trace hasattr on them.
+        if isinstance(value, np.ndarray) or not hasattr(value, "__dataclass_fields__"):
+            leaves.append(value)
+            return ("other",)
+        every = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        value = {name: item for name, item in every if item is not DEFAULT}
     return ("fields", (*[split(item, array_types, leaves) for item in value.values()],), (*value.keys(),))
 
 
@@ -104,6 +112,7 @@ def spelled(path: Path) -> str:
     return f"{path[0]}" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path[1:])
 
 
+@cache
 def stable_key(kernel: Kernel, detail: str = "") -> str:
     """16 hex digits that a compiled program can know the kernel by.
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,8 +16,8 @@ from icffi.interop import forms, xla
 from icffi.launch import wording
 from icffi.launch.dispatch import Kernel
 from icffi.launch.library import AbsentKernel
-from icffi.launch.python_types import DEFAULT
 
+_ARRAYS = (jax.Array, np.ndarray, jax.ShapeDtypeStruct)
 _PLATFORMS = {"cpu": "cpu", "cuda": "CUDA", "hip": "ROCM"}
 
 
@@ -100,16 +101,15 @@ class _Function:
         if self.outputs:
             args, keywords = (), self._with_outputs(args, keywords)
         leaves: list[Any] = []
-        form = forms.split((args, keywords), (jax.Array, np.ndarray, jax.ShapeDtypeStruct), leaves)
-        paths = []
-        for path, end in forms.ends(form):
-            if end[0] == "constant":
-                self._refuse_address(end[1], path[1:])
-            else:
-                paths.append(path[1:])
-        passed = [self._passed(leaf, path) for leaf, path in zip(leaves, paths, strict=True)]
-        call = xla.CheckedCall(self.kernel, *forms.joiner(form)(iter(passed)))
-        return self._emit(call, {id(each): leaf for each, leaf in zip(passed, leaves, strict=True)})
+        form = forms.split((args, keywords), _ARRAYS, leaves)
+        call = _Call(self.kernel, form, tuple(self.outputs), self.zeroed)
+        if not all(isinstance(leaf, (jax.Array, jax.ShapeDtypeStruct, int, float)) for leaf in leaves):
+            return call.trace(leaves)
+        fixed = tuple(None if isinstance(leaf, jax.Array) else leaf for leaf in leaves)
+        spelling = repr([leaf for leaf in fixed if isinstance(leaf, (int, float))])  # -0.0 == 0.0 == False
+        return _traced_once(
+            (call, fixed, spelling), *[leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+        )
 
     def _with_outputs(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
         """Every argument by name, with a ShapeDtypeStruct for each new output."""
@@ -129,29 +129,45 @@ class _Function:
             given[name] = jax.ShapeDtypeStruct(spec.shape, spec.dtype)
         return given
 
-    def _refuse_address(self, value: Any, path: forms.Path) -> None:
-        """Another library's array would stay in the compiled program as an address that XLA cannot order."""
-        for named, type_ in forms.described(self.kernel.signatures, path):
-            if value is not None and value is not DEFAULT and any(map(forms.is_array, type_.walk())):
-                raise ArgumentTypeError(
-                    f"{self.__name__}: parameter {forms.spelled(named)} takes a JAX array, got "
-                    f"{type(value).__name__}"
-                )
+
+@partial(jax.jit, static_argnums=0, inline=True)
+def _traced_once(constants: tuple[_Call, tuple[Any, ...], str], *arrays: jax.Array) -> Any:
+    """Spares a call outside jit most of its time."""
+    call, fixed, _ = constants
+    rest = iter(arrays)
+    return call.trace([next(rest) if leaf is None else leaf for leaf in fixed])
+
+
+class _Call(NamedTuple):
+    kernel: Kernel
+    form: forms.Form
+    new_outputs: tuple[str, ...]
+    zeroed: bool
+
+    def trace(self, leaves: list[Any]) -> Any:
+        paths = [path[1:] for path, end in forms.ends(self.form) if end[0] != "constant"]
+        passed = [self._passed(leaf, path) for leaf, path in zip(leaves, paths, strict=True)]
+        call = xla.CheckedCall(self.kernel, *forms.joiner(self.form)(iter(passed)))
+        return self._emit(call, {id(each): leaf for each, leaf in zip(passed, leaves, strict=True)})
 
     def _passed(self, leaf: Any, path: forms.Path) -> Any:
         """What the dispatcher is given for a leaf: a stand-in for an array that XLA will place."""
-        if not hasattr(leaf, "shape"):
-            return leaf
         places = forms.described(self.kernel.signatures, path)
-        label = f"{self.__name__}: parameter {forms.spelled(places[0][0] if places else path)}"
+        label = f"{self.kernel.__name__}: parameter {forms.spelled(places[0][0] if places else path)}"
+        if not isinstance(leaf, _ARRAYS):
+            holds_arrays = [any(map(forms.is_array, type_.walk())) for _, type_ in places]
+            # Another library's array would stay in the program as an address that XLA knows nothing of.
+            if any(holds_arrays) and (all(holds_arrays) or not isinstance(leaf, numbers.Number)):
+                raise ArgumentTypeError(f"{label} takes a JAX array, got {type(leaf).__name__}")
+            return leaf
         if not any(forms.is_array(type_) for _, type_ in places):
-            if isinstance(leaf, jax.core.Tracer) and (places or path[0] in LAUNCH_KEYWORDS):
+            if isinstance(leaf, jax.Array) and (places or path[0] in LAUNCH_KEYWORDS):
                 raise ArgumentTypeError(
-                    f"{label} is passed by value, so it cannot be traced: close over it, list it in jit's "
-                    "static_argnums, or make it an In<> array"
+                    f"{label} is passed by value, so it cannot be traced or a JAX array: pass a Python "
+                    "number (under jit, a static one), or make the parameter an In<> array"
                 )
-            return np.asarray(leaf)[()] if places and isinstance(leaf, jax.Array) else leaf
-        if isinstance(leaf, jax.ShapeDtypeStruct) and path[0] not in self.outputs:
+            return leaf
+        if isinstance(leaf, jax.ShapeDtypeStruct) and path[0] not in self.new_outputs:
             raise ArgumentTypeError(f"{label} takes an array, got a ShapeDtypeStruct: list it in outputs=")
         if not isinstance(leaf.dtype, np.dtype) or jax.dtypes.itemsize_bits(leaf.dtype) < 8:
             raise ArgumentTypeError(f"{label} is of {leaf.dtype}, which XLA does not hold as plain bytes")
@@ -162,7 +178,9 @@ class _Function:
     def _emit(self, call: xla.CheckedCall, arrays: dict[int, Any]) -> Any:
         operands: dict[int, Any] = {}
         results: dict[int, Any] = {}
-        for stand_in, reads, writes in call.arrays:
+        for stand_in, label, reads, writes in call.arrays:
+            if id(stand_in) not in arrays:
+                raise ArgumentTypeError(f"{label} takes a JAX array, got {type(stand_in).__name__}")
             array = arrays[id(stand_in)]
             if writes:
                 results[id(stand_in)] = jax.ShapeDtypeStruct(array.shape, array.dtype)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import enum
 import gc
 import re
 import threading
@@ -23,7 +22,6 @@ from icffi.interop import forms
 from icffi.interop.forms import Form, split
 from icffi.launch.dispatch import Kernel
 from icffi.launch.library import Library
-from icffi.launch.python_types import DEFAULT
 from icffi.launch.readers import HIDDEN_FROM_AUTOGRAD
 
 # What holds a Result of each NumPy kind on its way through the graph.
@@ -175,12 +173,12 @@ def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, 
             raise ArgumentTypeError(
                 f"{kernel.__name__}: a compiled call runs on torch's stream: drop stream="
             )
+        if end[0] == "other":
+            raise ArgumentTypeError(
+                f"{kernel.__name__}: a compiled call takes tensors and Python's own values, and parameter "
+                f"{label} is neither; convert a NumPy value with .item() or .tolist() outside it"
+            )
         if end[0] == "constant":
-            if end[1] is not DEFAULT and not isinstance(end[1], str | bytes | range | enum.Enum | None):
-                raise ArgumentTypeError(
-                    f"{kernel.__name__}: a compiled call takes tensors and plain Python values, but "
-                    f"parameter {label} is a {type(end[1]).__name__}"
-                )
             continue
         kind = "Tensor" if end[0] == "array" else "Scalar"
         if kind == "Tensor" and any(forms.is_written(type_) for _, type_ in places):

@@ -7,6 +7,13 @@ from icffi.launch.dispatch cimport CHECK, STACK_BYTES, Arguments, Kernel, Plan, 
 from icffi.runtime.array cimport DevicePointer
 from icffi.runtime.work cimport Use
 
+cdef extern from "<fenv.h>" nogil:
+    ctypedef struct fenv_t:
+        pass
+    const fenv_t* FE_DFL_ENV
+    int fegetenv(fenv_t*)
+    int fesetenv(const fenv_t*)
+
 ctypedef size_t (*TextFunction)(char*, size_t) noexcept nogil
 
 # What this process knows of a kernel. A compiled program holds only the key.
@@ -19,7 +26,7 @@ cdef struct Known:
     void* mirror_layout
     void* library_layout
     const char* name
-    bint has_stream
+    bint is_on_gpu
 
 # A frozen call is this, each argument's offset, the patches, and then the bytes that they patch.
 cdef struct Header:
@@ -53,6 +60,7 @@ cdef Known* find(uint64_t key) noexcept nogil
 @cython.locals(known=KnownPointer)
 cdef int remember(uint64_t key, Wrapper wrapper, bytes name) except -1
 cdef void* failure(CallFrame* frame, int code, const char* kernel, const char* text) noexcept nogil
+cdef int call_on_cpu(Known* known, void** arguments) noexcept nogil
 @cython.locals(index=size_t, address=size_t, status=int)
 cdef void* run(CallFrame* frame, Known* known, Header* header, char* data) noexcept nogil
 @cython.locals(known=KnownPointer, data=cython.p_char)

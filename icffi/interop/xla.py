@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from cython.cimports.icffi.interop.xla import (
         BUCKETS,
         CHECK,
+        FE_DFL_ENV,
         FRAME_ALIGNMENT,
         LAYOUT_BYTES,
         LINK,
@@ -59,6 +60,9 @@ if TYPE_CHECKING:
         Words,
         Wrapper,
         _known,
+        fegetenv,
+        fenv_t,
+        fesetenv,
     )
     from numpy.typing import NDArray
 
@@ -95,10 +99,10 @@ class CheckedCall:
         remember(self.key, plan.wrapper, plan.signature.name.encode())
 
     @property
-    def arrays(self) -> list[tuple[Any, bool, bool]]:
-        """Each argument that the kernel takes as an array, in order, and whether it is read and written."""
+    def arrays(self) -> list[tuple[Any, str, bool, bool]]:
+        """Each array argument in order, its label, and whether it is read and written."""
         uses = sorted(self.call.uses, key=self._offset_of_use)
-        return [(use.argument, use.reads, use.writes) for use in uses]
+        return [(use.argument, use.label, use.reads, use.writes) for use in uses]
 
     def _offset_of_use(self, use: Use) -> int:
         return self._offset(use.at)
@@ -152,7 +156,7 @@ def remember(key: int, wrapper: Wrapper, name: bytes) -> int:
     known = cython.cast(KnownPointer, calloc(1, cython.sizeof(Known)))
     if not known:
         raise MemoryError
-    known.key, known.name, known.has_stream = key, name, wrapper.kind != CPU
+    known.key, known.name, known.is_on_gpu = key, name, wrapper.kind != CPU
     known.function, known.entry = wrapper.function, wrapper.entry
     known.mirror_layout, known.library_layout = wrapper.mirror_layout, wrapper.library_layout
     known.last_error = cython.cast(TextFunction, cython.cast(cython.size_t, last_error))
@@ -170,6 +174,16 @@ def failure(frame: CallFramePointer, code: int, kernel: Any, text: Any) -> Addre
     return frame.api.create_error(cython.address(request))
 
 
+def call_on_cpu(known: KnownPointer, arguments: Any) -> int:
+    """XLA's threads flush subnormal numbers to zero, which a GPU would not."""
+    environment = cython.declare(fenv_t)
+    fegetenv(cython.address(environment))
+    fesetenv(FE_DFL_ENV)
+    status = known.function(known.entry, -1, arguments)
+    fesetenv(cython.address(environment))
+    return cython.cast(cython.int, status)
+
+
 def run(frame: CallFramePointer, known: KnownPointer, header: HeaderPointer, data: Bytes) -> Address:
     offsets = cython.cast(Words, header + 1)
     patches = cython.cast(PatchPointer, offsets + header.argument_count)
@@ -185,7 +199,7 @@ def run(frame: CallFramePointer, known: KnownPointer, header: HeaderPointer, dat
             return failure(frame, INVALID_ARGUMENT, known.name, b"XLA gave it a misaligned array")
         cython.cast(Addresses, data + patch.at)[0] = address
 
-    if known.has_stream:
+    if known.is_on_gpu:
         request = cython.declare(StreamRequest)
         request.struct_size, request.extensions = cython.sizeof(StreamRequest), cython.NULL
         request.context = frame.context
@@ -199,7 +213,8 @@ def run(frame: CallFramePointer, known: KnownPointer, header: HeaderPointer, dat
     arguments = cython.declare(cython.p_void[MOST_ARGUMENTS])
     for index in range(header.argument_count):
         arguments[index] = data + offsets[index]
-    status = known.function(known.entry, -1, arguments)  # XLA has made its device current.
+    # XLA has made its device current.
+    status = known.function(known.entry, -1, arguments) if known.is_on_gpu else call_on_cpu(known, arguments)
     if not status:
         return cython.NULL
     text = cython.declare(cython.char[2048])

@@ -110,6 +110,20 @@ def test_launch_keywords_and_a_64_bit_scalar(lib, wrap, jax, jnp):
     assert jax.jit(lambda: probe(0xFEDC << 48, grid=5, block=32))().tolist() == [5, 32, 0xFEDC]
 
 
+def test_scalars_that_are_equal_in_python_are_not_confused(lib, jnp, wrap):
+    saxpy, x, y = wrap(lib.saxpy), jnp.ones(1), jnp.array([-0.0])
+    assert [np.signbit(saxpy(x, y, a)).item() for a in (0.0, -0.0)] == [False, True]
+    iaxpy, ones = wrap(lib.iaxpy), jnp.ones(1, "int32")
+    assert iaxpy(ones, ones, 1).item() == 2
+    with pytest.raises(icffi.ArgumentTypeError, match="parameter a"):
+        iaxpy(ones, ones, 1.0)
+
+
+def test_subnormal_numbers_are_kept(lib, jnp, wrap):
+    x = jnp.asarray(np.full(4096, 2.0**-140, "float32"))
+    assert set(wrap(lib.saxpy, outputs="x")(x, 2.0**120).tolist()) == {2.0**-20}
+
+
 def test_an_empty_array(lib, ramp, wrap, stage):
     assert stage(wrap(lib.reverse, outputs="x"))(ramp(0)).shape == (0,)
 
@@ -160,6 +174,7 @@ def test_two_libraries_with_one_kernel_name_each_run_their_own(lib, ramp, wrap, 
 
 def test_a_program_holds_no_address(lib, ramp, wrap, jax):
     def text():
+        jax.clear_caches()
         return jax.jit(lambda x: wrap(lib.spread)(x, [x], [1.0], x)).lower(ramp()).as_text()
 
     first, *litter = text(), *[bytearray(size) for size in range(100, 400)]
@@ -183,6 +198,7 @@ def test_bad_calls_are_refused_while_tracing(lib, ramp, wrap, jax):
         "XLA's stream": lambda: saxpy(x, x, 2.0, stream=0),
         "parameter x takes a JAX array, got DeviceArray": lambda: saxpy(icffi.zeros(3), x, 2.0),
         "parameter x takes a JAX array, got BufferDesc": lambda: saxpy(icffi.BufferDesc(256, 3), x, 2.0),
+        "parameter x takes a JAX array, got bytes": lambda: wrap(lib.copy_bytes)(bytes(12), x),
         "JAX would narrow": lambda: wrap(lib.copy_bytes, outputs="x")(np.ones(3)),
         "does not hold as plain bytes": lambda: wrap(lib.copy_bytes, outputs="x")(ramp(3, "int4")),
         "needs a shape and a dtype": lambda: wrap(lib.reverse, outputs=(3,))(x),

@@ -65,6 +65,8 @@ def test_a_dask_cluster(travelling, tmp_path):
     ):
         chunks = client.map(partial(doubled, travelling.saxpy), np.split(SIX, 6))
         assert np.concatenate(client.gather(chunks)).tolist() == (2 * SIX).tolist()
+        for kernel in (travelling.saxpy, client.scatter(travelling.axpy)):
+            assert client.submit(doubled, kernel, SIX).result().tolist() == (2 * SIX).tolist()
         lengths = client.run(lambda lib: lib.half_length(np.zeros(8, "float32")), travelling)
         assert list(lengths.values()) == [4, 4]
 

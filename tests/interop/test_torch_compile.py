@@ -1,5 +1,6 @@
 """Kernel calls inside torch.compile. A test's `target` is also the name of its torch device."""
 
+import copy
 import dataclasses
 import shutil
 from pathlib import Path
@@ -69,6 +70,21 @@ def test_every_way_to_pass_arguments(lib, ramp, compiled, spelling):
     y = ramp()
     compiled(SPELLINGS[spelling])(lib, ramp(), y)
     assert y.tolist() == (3 * ramp()).tolist()
+
+
+def test_a_module_that_holds_a_library_can_be_copied_and_compiled(lib, torch, ramp, compiled):
+    class Reverse(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lib, self.kernel = lib, lib.reverse
+
+        def forward(self, x):
+            out = torch.empty_like(x)
+            self.kernel(x, out)
+            self.lib.saxpy(x, out, 10.0)
+            return out
+
+    assert compiled(copy.deepcopy(Reverse()))(ramp(3)).tolist() == [13, 22, 31]
 
 
 def test_launch_keywords_and_a_64_bit_seed(lib, torch, target, compiled):
@@ -217,13 +233,20 @@ def test_what_a_graph_cannot_hold_breaks_it_and_says_why(lib, ramp, compiled):
         lib.spread(x, [y], np.array([2], "float32"), None)
         return y + 1
 
+    stream, own, factor = icffi.Stream(), icffi.to_device(np.array([1, 2], "float32")), np.float32(2)
+
+    def with_objects(x, y):
+        lib.saxpy(x, y, 0.0, stream=stream)
+        lib.saxpy(own, y, factor)
+        return y + 1
+
     def lazily(x, y):
         icffi.interop.torch.lazy_kernel(find_saxpy)(x, y, 2.0, stream=0)
         return y + 1
 
     with pytest.raises(Exception, match="drop stream="):
         compiled(on_a_stream)(ramp(), ramp())
-    for function in (on_a_stream, with_numpy, lazily):
+    for function in (on_a_stream, with_numpy, with_objects, lazily):
         assert compiled(function, fullgraph=False)(ramp(2), ramp(2)).tolist() == [4, 7]
 
 
