@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.icffi.abi.c_types import CPU, CUDA, HOST
 from cython.cimports.icffi.launch.array_slots import overlaps_itself
-from cython.cimports.icffi.launch.readers import Reading, ReadingPointer, TorchReader, reader_for
+from cython.cimports.icffi.launch.readers import (
+    Reading,
+    ReadingPointer,
+    TorchReader,
+    reader_for,
+    start_reading,
+)
 from cython.cimports.icffi.runtime.array import Resident
 from cython.cimports.icffi.runtime.stream import current_scope, default_kind
 
@@ -105,7 +111,7 @@ class Operand:
 
 def read_array(array: Any, writes: bool, reading: ReadingPointer) -> Any:
     """Returns what keeps the reading valid."""
-    reading.stride_unit, reading.stream = 1, 0
+    start_reading(reading, 0, False)
     if isinstance(array, Resident):
         reading.view = cython.cast(Resident, array).view
         return None
