@@ -5,8 +5,8 @@ Each wrapper returns at once, so no launch hides the difference.
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
 from importlib.util import find_spec
+from itertools import cycle, starmap
 from typing import Any
 
 import icffi
@@ -68,18 +68,24 @@ def array_makers(target: str) -> dict[str, Callable[[], Any]]:
     return makers
 
 
+def repeated(kernel: icffi.Kernel, *arguments: tuple[Any, ...]) -> Callable[[], object]:
+    """Calls with each tuple in turn. A lambda's own time would flatter every ratio."""
+    return starmap(kernel, cycle(arguments)).__next__
+
+
 def calls(lib: icffi.Library, a: Any, b: Any, out: Any) -> dict[str, Callable[[], object]]:
-    """partial, since a lambda's own time would flatter every ratio."""
     job = lib.types.Job(a, b, out, 100, 200, 300, 2**40, 1.5, 0.5, 1e-6, True, lib.types.Mode.exact)
     fields = {field.name: getattr(job, field.name) for field in dataclasses.fields(job)}
     own_class = dataclasses.make_dataclass("Job", fields)
+    numbers = {"rows": 101, "columns": 201, "seed": 2**41, "alpha": 2.5, "epsilon": 1e-5, "transpose": False}
     return {
-        "three flat buffers": partial(lib.flat, a, b, out),
-        "three tensors": partial(lib.tensors, a, b, out),
-        "last of four overloads": partial(lib.overloaded, a, b, out),
-        "12 fields, lib.types": partial(lib.job, job),
-        "12 fields, dict": partial(lib.job, fields),
-        "12 fields, own dataclass": partial(lib.job, own_class(**fields)),
+        "three flat buffers": repeated(lib.flat, (a, b, out)),
+        "three tensors": repeated(lib.tensors, (a, b, out)),
+        "last of four overloads": repeated(lib.overloaded, (a, b, out)),
+        "12 fields, lib.types": repeated(lib.job, (job,)),
+        "12 fields, dict": repeated(lib.job, (fields,)),
+        "12 fields, own dataclass": repeated(lib.job, (own_class(**fields),)),
+        "12 fields, 6 changing": repeated(lib.job, (job,), (dataclasses.replace(job, **numbers),)),
     }
 
 
@@ -89,7 +95,7 @@ def main() -> None:
         f"Dispatch alone on {icffi.Device().name}; the struct holds the three buffers. The limit is {LIMIT}x."
     )
     for kind, make in array_makers(lib.target).items():
-        # The wrappers refuse any other values, so every timed call is also checked.
+        # The wrappers refuse wrong values, so every timed call is also checked.
         timings = icffi.benchmark(calls(lib, make(), make(), make()), clock="host", batch=2000, rounds=60)
         for name, timing in timings.items():
             ratio = timing.median / timings["three flat buffers"].median

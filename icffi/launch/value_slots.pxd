@@ -9,17 +9,20 @@ cdef extern from "Python.h":
     PyObject** PySequence_Fast_ITEMS(object)
 
 cdef class IntegerSlot(Slot):
-    cdef int64_t lowest
+    cdef int64_t lowest, last_bits
     cdef uint64_t highest
+    cdef object last
 
-    @cython.locals(overflow=int, number=int64_t)
+    @cython.locals(bits=int64_t)
     cdef int fill(self, value, char* at, Call call) except -1
+    @cython.locals(overflow=int, number=int64_t)
+    cdef int64_t convert(self, value) except? -1
 
 cdef class EnumSlot(IntegerSlot):
     cdef dict values
     cdef object own_class
 
-    cdef int fill(self, value, char* at, Call call) except -1
+    cdef int64_t convert(self, value) except? -1
 
 cdef class EncodedSlot(Slot):
     cdef object encode
@@ -28,7 +31,7 @@ cdef class EncodedSlot(Slot):
     @cython.locals(last=tuple)
     cdef int fill(self, value, char* at, Call call) except -1
 
-cdef bint is_exact_as_double(value) except -1
+cdef inline bint is_exact_as_double(value) except -1
 
 cdef class SmallFloatSlot(EncodedSlot):
     cdef double smallest, largest

@@ -39,12 +39,32 @@ MOST_ITEMS = 1 << 24
 
 
 class IntegerSlot(Slot):
+    """A loop mostly passes the same object, so the last one's bits are remembered."""
+
     def __init__(self, type_: Type, label: str, dtype: np.dtype[Any]) -> None:
         Slot.__init__(self, type_, label)
         self.lowest = np.iinfo(dtype).min if dtype.kind == "i" else 0
         self.highest = 1 if dtype.kind == "b" else np.iinfo(dtype).max
+        self.last, self.last_bits = object(), 0
 
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        bits = self.last_bits
+        if value is not self.last:
+            bits = self.convert(value)
+            if isinstance(value, (int, str)):  # Another Integral may be mutable.
+                self.last_bits, self.last = bits, value
+        # A copy of a constant size is one instruction.
+        if self.size == 4:
+            memcpy(at, cython.address(bits), 4)
+        elif self.size == 8:
+            memcpy(at, cython.address(bits), 8)
+        elif self.size == 1:
+            memcpy(at, cython.address(bits), 1)
+        else:
+            memcpy(at, cython.address(bits), 2)
+        return 0
+
+    def convert(self, value: Any) -> int:
         if not isinstance(value, int):
             value = PyNumber_Index(value) if type(value) in _NUMPY_INTEGERS else scalars.as_integer(value)
         overflow = 0
@@ -57,16 +77,7 @@ class IntegerSlot(Slot):
             if not self.lowest <= value <= self.highest:
                 raise scalars.out_of_range(value, self.lowest, self.highest)
             number = cython.cast(cython.ulonglong, value)
-        # A copy of a constant size is one instruction.
-        if self.size == 4:
-            memcpy(at, cython.address(number), 4)
-        elif self.size == 8:
-            memcpy(at, cython.address(number), 8)
-        elif self.size == 1:
-            memcpy(at, cython.address(number), 1)
-        else:
-            memcpy(at, cython.address(number), 2)
-        return 0
+        return cython.cast(cython.longlong, number)
 
 
 class EnumSlot(IntegerSlot):
@@ -77,9 +88,9 @@ class EnumSlot(IntegerSlot):
         for name, number in type_.values:
             self.values[name] = self.values[python_name(name)] = self.values[number] = number
 
-    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+    def convert(self, value: Any) -> int:
         if type(value) is self.own_class or not self.values:  # One with no names is a typed integer.
-            return IntegerSlot.fill(self, value, at, call)
+            return IntegerSlot.convert(self, value)
         if isinstance(value, enum.Enum):  # The user's own mirror of it must agree on the name and the number.
             number = self.values.get(value.name)
             number = number if number == value.value else None
@@ -87,7 +98,7 @@ class EnumSlot(IntegerSlot):
             number = self.values.get(value if isinstance(value, str) else scalars.as_integer(value))
         if number is None:
             raise wording.not_in_enum(self.type, value)
-        return IntegerSlot.fill(self, number, at, call)
+        return IntegerSlot.convert(self, number)
 
 
 class EncodedSlot(Slot):
@@ -357,7 +368,8 @@ class StructSlot(Slot):
                         required = -1
                         break
                 if value != cython.cast(Borrowed, _DEFAULT):
-                    field.slot.fill(cython.cast(object, value), at + field.offset, call)
+                    held = cython.cast(object, value)  # Another thread may change the dict meanwhile.
+                    field.slot.fill(held, at + field.offset, call)
                     required += field.is_required
         except Error as error:
             raise wording.inside(error, "" if field is None else f".{field.name}") from error.__cause__
