@@ -7,7 +7,6 @@ import hashlib
 import threading
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,7 +21,8 @@ _lock = threading.Lock()
 def trace(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Dynamo traces this in place of the op."""
     leaves: list[Any] = []
-    custom = _custom_op(name, forms.split((args, keywords), Tensor, leaves))
+    plain = [_plain(each) for each in args], {key: _plain(each) for key, each in keywords.items()}
+    custom = _custom_op(name, forms.split(plain, Tensor, leaves))
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
     if not custom or not tensors or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
         return _run_eagerly(name, args, keywords)  # It takes NumPy arrays, or says what is wrong.
@@ -30,6 +30,10 @@ def trace(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if keywords.get("out") is not None:
         return keywords["out"]
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def _plain(value: Any) -> Any:
+    return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else value
 
 
 @torch.compiler.disable
@@ -40,8 +44,7 @@ def _run_eagerly(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> 
 @torch.compiler.assume_constant_result
 def _custom_op(name: str, form: forms.Form) -> str:
     """Empty if the call has a value that a graph cannot hold."""
-    constants = [end[1] for _, end in forms.ends(form) if end[0] == "constant"]
-    if not all(isinstance(each, str | torch.dtype | np.dtype | type | None) for each in constants):
+    if any(end[0] == "other" for _, end in forms.ends(form)):
         return ""
     # Inductor's cache outlives the process, so the name depends on the form alone.
     custom = f"{name}_{hashlib.sha256(repr(form).encode()).hexdigest()[:12]}"
