@@ -31,7 +31,7 @@ cdef class EncodedSlot(Slot):
     @cython.locals(last=tuple)
     cdef int fill(self, value, char* at, Call call) except -1
 
-cdef inline bint is_exact_as_double(value) except -1
+cdef bint is_exact_as_double(value) except -1
 
 cdef class SmallFloatSlot(EncodedSlot):
     cdef double smallest, largest
