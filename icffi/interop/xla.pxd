@@ -1,8 +1,8 @@
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 
 from icffi.interop.xla_types cimport CallFrame
-from icffi.launch.call cimport FRAME_ALIGNMENT, LAYOUT_BYTES, MOST_ARGUMENTS, Call, CallFunction, Wrapper
+from icffi.launch.call cimport FRAME_ALIGNMENT, MOST_ARGUMENTS, Call, CallFunction, Wrapper
 from icffi.launch.dispatch cimport CHECK, STACK_BYTES, Arguments, Kernel, Plan, PySequence_Fast_ITEMS
 from icffi.runtime.array cimport DevicePointer
 from icffi.runtime.work cimport Use
@@ -23,8 +23,8 @@ cdef struct Known:
     CallFunction function
     TextFunction last_error
     void* entry
-    void* mirror_layout
-    void* library_layout
+    uint32_t* mirror_layout
+    uint32_t* library_layout
     const char* name
     bint is_on_gpu
 

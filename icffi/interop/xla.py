@@ -25,9 +25,10 @@ from cython.cimports.icffi.interop.xla_types import (
     ErrorRequest,
     StreamRequest,
 )
+from cython.cimports.icffi.launch.call import layouts_differ
 from cython.cimports.libc.stdio import snprintf
 from cython.cimports.libc.stdlib import calloc, free, malloc
-from cython.cimports.libc.string import memcmp, memcpy
+from cython.cimports.libc.string import memcpy
 
 from icffi.errors import ArgumentTypeError
 from icffi.interop.forms import stable_key
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
         CHECK,
         FE_DFL_ENV,
         FRAME_ALIGNMENT,
-        LAYOUT_BYTES,
         LINK,
         MOST_ARGUMENTS,
         OPERAND,
@@ -208,7 +208,7 @@ def run(frame: CallFramePointer, known: KnownPointer, header: HeaderPointer, dat
             return error
         cython.cast(LaunchParamsPointer, data).stream = request.stream
 
-    if memcmp(known.mirror_layout, known.library_layout, LAYOUT_BYTES):
+    if layouts_differ(known.mirror_layout, known.library_layout):
         return failure(frame, INTERNAL, known.name, b"the library's ABI layout is no longer Python's")
     arguments = cython.declare(cython.p_void[MOST_ARGUMENTS])
     for index in range(header.argument_count):

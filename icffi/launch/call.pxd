@@ -13,6 +13,9 @@ cdef enum:
 
 ctypedef int (*CallFunction)(void* entry, int device, void** arguments) noexcept nogil
 
+@cython.locals(index=int, differences=uint32_t)
+cdef bint layouts_differ(uint32_t* one, uint32_t* other) noexcept nogil
+
 cdef class Call
 
 cdef class Slot:
@@ -51,7 +54,7 @@ cdef class Call(Work):
     cdef void reset(self) noexcept
     cdef int refuse_place(self, View* view) except -1
     cdef int meet_stream(self, size_t stream) noexcept
-    @cython.locals(index=int, status=int, differences=uint32_t)
+    @cython.locals(index=int, status=int)
     cdef int invoke(self, size_t stream) except -1
     @cython.locals(start=size_t, size=size_t, new_start=size_t)
     cdef char* moved(self, Call copy, size_t address) except NULL

@@ -32,6 +32,14 @@ if TYPE_CHECKING:
 assert len(mirror.TABLE) == LAYOUT_WORDS
 
 
+def layouts_differ(one: Any, other: Any) -> bool:
+    """A few vector instructions, where memcmp would be a call."""
+    differences = 0
+    for index in range(LAYOUT_WORDS):
+        differences |= one[index] ^ other[index]
+    return differences != 0
+
+
 class Slot:
     """Checks a Python value against one C++ type, and writes it into a frame. Made once for each kernel."""
 
@@ -156,10 +164,7 @@ class Call(Work):
         self.invoke(stream)
 
     def invoke(self, stream: int) -> int:
-        differences = 0
-        for index in range(LAYOUT_WORDS):
-            differences |= self.wrapper.mirror_layout[index] ^ self.wrapper.library_layout[index]
-        if differences:
+        if layouts_differ(self.wrapper.mirror_layout, self.wrapper.library_layout):
             self.wrapper.library.assert_layout()
         arguments = cython.declare(cython.p_void[MOST_ARGUMENTS])
         for index in range(self.wrapper.count):

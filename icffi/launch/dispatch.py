@@ -12,7 +12,6 @@ from cython.cimports.cpython.buffer import Py_buffer, PyBUF_SIMPLE, PyBuffer_Rel
 from cython.cimports.icffi.abi.c_types import (
     Address,
     Borrowed,
-    Bytes,
     IcffiLaunchParams,
     LaunchParamsPointer,
     Objects,
@@ -70,7 +69,8 @@ class Plan:
     def __init__(self, library: SharedObject, signature: Signature) -> None:
         self.signature = signature
         slots: list[Slot] = []
-        names, every_offset = [], [0]
+        names: list[str] = []
+        every_offset = [0]
         self.results: list[tuple[int, int, int, Callable[[bytes], Any]]] = []
         end: Any = cython.sizeof(IcffiLaunchParams)
         for name, type_ in signature.parameters:
