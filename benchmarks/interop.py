@@ -15,7 +15,7 @@ import icffi
 from benchmarks import peers
 
 REGISTERED = Path(__file__).parent / "registered"
-SIZE, ROUNDS = 1024, 41
+SIZE, ROUNDS = 1024, 61
 CHAINS = (1, 16)  # launches in one compiled function
 
 

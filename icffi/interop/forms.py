@@ -1,6 +1,6 @@
 """Takes a call's arguments apart into a flat list of leaves and a form, which is all that a tracer can carry.
 
-torch.compile traces `split`, and guards each name that it reads at every later call. So it reads few.
+torch.compile traces `split`, so that keeps to what it can follow.
 """
 
 from __future__ import annotations
@@ -26,6 +26,8 @@ Form = tuple[Any, ...]
 # From a parameter's position or keyword down to a leaf, through field names and item indices.
 Path = tuple[int | str, ...]
 
+NUMBERS = (float, int, bool, complex)
+
 _owners: dict[str, object] = {}
 
 
@@ -33,7 +35,7 @@ def split(value: Any, array_types: Any, leaves: list[Any]) -> Form:
     if isinstance(value, array_types):
         leaves.append(value)
         return ("array",)
-    if type(value) in (float, int, bool, complex):
+    if type(value) in NUMBERS:
         leaves.append(value)
         return ("number",)
     if isinstance(value, (tuple, list)):

@@ -28,6 +28,7 @@ from icffi.launch.readers import HIDDEN_FROM_AUTOGRAD
 _RESULT_DTYPES = {"b": torch.bool, "i": torch.int64, "u": torch.int64, "f": torch.float64}
 
 _definitions = torch.library.Library("icffi", "FRAGMENT")
+_namespace = torch.ops.icffi
 _kernels: dict[int, Kernel] = {}
 _ops: dict[tuple[int, str], str] = {}
 _lock = threading.RLock()
@@ -63,7 +64,7 @@ def op_for(kernel: Kernel, /, *args: Any, **keywords: Any) -> tuple[Any, tuple[A
     """The op that torch.compile makes of this call, and its arguments: what library.opcheck takes."""
     leaves: list[Any] = []
     form = split((args, keywords), Tensor, leaves)
-    return getattr(torch.ops.icffi, _op_name(kernel, form)).default, tuple(leaves)
+    return getattr(_namespace, _op_name(kernel, form)).default, tuple(leaves)
 
 
 @cache
@@ -79,7 +80,22 @@ def _teach_dynamo() -> None:
 
 
 def _traced_call(kernel: Kernel, /, *args: Any, **keywords: Any) -> Any:
+    # Dynamo guards each name that it reads, at every later call. So the usual call reads few.
+    if is_compiling() and not keywords:
+        name = _flat_op(id(kernel), *[type(each) for each in args])
+        if name:
+            return getattr(_namespace, name).default(*args)
     return _call_op(id(kernel), kernel, *args, **keywords)
+
+
+@torch.compiler.assume_constant_result
+def _flat_op(identity: int, *classes: type) -> str:
+    """The op that takes these arguments as they are and returns nothing, if there is one."""
+    if not all(issubclass(each, Tensor) or each in forms.NUMBERS for each in classes):
+        return ""
+    positional = tuple(("array",) if issubclass(each, Tensor) else ("number",) for each in classes)
+    name, _ = _op_or_obstacle(identity, ("items", (("items", positional), ("fields", (), ()))))
+    return name if name and not _result_dtypes(_kernels[identity]) else ""
 
 
 @torch.compiler.assume_constant_result
@@ -97,7 +113,7 @@ def _call_op(identity: int, kernel: Kernel | None, /, *args: Any, **keywords: An
     if obstacle:
         torch._dynamo.graph_break(msg=obstacle)
         return _call_eagerly(identity, kernel, args, keywords)
-    results = getattr(torch.ops.icffi, name).default(*leaves)
+    results = getattr(_namespace, name).default(*leaves)
     if isinstance(results, tuple):
         return (*[each.item() for each in results],)
     return None if results is None else results.item()
@@ -154,7 +170,7 @@ def _define(kernel: Kernel, form: Form) -> str:
     if not written:  # It must be called for some effect that the compiler cannot see, and would drop.
         from torch._higher_order_ops import effects
 
-        effects._register_effectful_op(getattr(torch.ops.icffi, name).default, effects._EffectType.ORDERED)
+        effects._register_effectful_op(getattr(_namespace, name).default, effects._EffectType.ORDERED)
     return name
 
 

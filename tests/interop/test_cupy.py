@@ -40,7 +40,7 @@ def test_refusals(cuda_lib, cupy, ramp):
     for x in (ramp(6)[::2], ramp(6).reshape(2, 3).T, cupy.broadcast_to(ramp(1), 3)):
         with pytest.raises(icffi.ArgumentValueError, match="parameter x takes a contiguous array"):
             cuda_lib.saxpy(x, ramp(), 1.0)
-    with pytest.raises(icffi.ArgumentValueError, match="broadcast"):
+    with pytest.raises(icffi.ArgumentValueError, match=r"parameter y .*strides \(0,\)"):
         cuda_lib.saxpy(ramp(), cupy.broadcast_to(ramp(1), 3), 1.0)
     with pytest.raises(icffi.ArgumentValueError, match="takes 2 axes, got shape"):
         cuda_lib.row_sums(ramp(), ramp())
