@@ -129,10 +129,11 @@ class ArraySlot(Slot):
             call.blocks = [*(call.blocks or ()), (0, 0, keeper)]
         elif self.writes and reader.watches_writes:
             if call.written is None:
-                call.written = [value]
-                call.written_framework = cython.cast(Borrowed, reader)
+                call.written, call.written_reader = value, cython.cast(Borrowed, reader)
+            elif call.also_written is None:
+                call.also_written = [value]
             else:
-                call.written.append(value)
+                call.also_written.append(value)
         return 0
 
     def fill_host(

@@ -43,8 +43,9 @@ cdef class Call(Work):
     cdef size_t handle
     cdef Stream stream
     cdef bint is_stream_chosen, has_own_arrays, needs_uses, is_recorded
-    cdef list blocks, links, written
-    cdef PyObject* written_framework
+    cdef list blocks, links, also_written
+    cdef object written
+    cdef PyObject* written_reader
     cdef PyObject* asked_framework
     cdef size_t asked_stream
 

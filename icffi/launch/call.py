@@ -104,8 +104,9 @@ class Call(Work):
         is_recorded: bool
         blocks: list[tuple[int, int, bytearray]] | None  # the heap that it owns: start, size and owner
         links: list[int] | None  # where a block holds a pointer into a block
-        written: list[Any] | None  # outputs that their framework must be told of
-        written_framework: Borrowed  # A reader lives as long as the process.
+        written: Any  # the first output that its framework must be told of
+        also_written: list[Any] | None
+        written_reader: Borrowed  # A reader lives as long as the process.
         asked_framework: Borrowed  # the last one asked for its current stream, and its answer
         asked_stream: int
 
@@ -130,7 +131,7 @@ class Call(Work):
         self.is_stream_chosen = self.has_own_arrays = self.needs_uses = False
         self.asked_framework = cython.NULL
         if self.stream is not None or self.blocks is not None or self.written is not None:
-            self.stream = self.blocks = self.written = None
+            self.stream = self.blocks = self.written = self.also_written = None
 
     def refuse_place(self, view: ViewPointer) -> int:
         if view.kind != self.wrapper.kind:

@@ -4,10 +4,10 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from icffi.abi.c_types cimport IcffiLaunchParams
 from icffi.launch.call cimport FRAME_ALIGNMENT, MOST_ARGUMENTS, Call, Slot, Wrapper
+from icffi.launch.readers cimport Reader
 from icffi.runtime.job cimport Job
 from icffi.runtime.staging cimport Staging
 from icffi.runtime.stream cimport Scope, Stream
-from icffi.runtime.work cimport Framework
 
 cdef extern from "Python.h":
     ctypedef object (*vectorcallfunc)(object, PyObject**, size_t, PyObject*)

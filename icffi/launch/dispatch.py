@@ -30,11 +30,11 @@ from icffi.abi.shared_object import SharedObject
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.launch import debugging, python_types, wording
 from icffi.launch.call import Call, Slot, Wrapper
+from icffi.launch.readers import Reader
 from icffi.launch.slots import exactness, slot_for
 from icffi.runtime.backend import TARGETS
 from icffi.runtime.job import Job
 from icffi.runtime.stream import Scope, Stream
-from icffi.runtime.work import Framework
 
 if TYPE_CHECKING:
     import inspect
@@ -192,7 +192,9 @@ class Plan:
             else:
                 call.enqueue(call.handle)
             if call.written is not None:
-                cython.cast(Framework, call.written_framework).mark_written(call.written)
+                cython.cast(Reader, call.written_reader).mark_one(call.written)
+                if call.also_written is not None:
+                    cython.cast(Reader, call.written_reader).mark_written(call.also_written)
             result = self.result_of(call) if self.results else None
         call.reset()
         self.idle_call = call

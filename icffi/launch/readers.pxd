@@ -32,6 +32,7 @@ cdef class Reader(Framework):
 
     cdef object read(self, array, bint writes, Reading* reading)
     cdef uint32_t code_of(self, array) except? 0
+    cdef int mark_one(self, array) except -1
     cdef int refresh(self, Use use) except -1
 
 cdef class NumPyReader(Reader):
@@ -58,11 +59,13 @@ cdef class TorchReader(ExchangeReader):
     cdef object torch
     cdef TorchState state
 
+    @cython.locals(is_described=bint)
     cdef object read(self, array, bint writes, Reading* reading)
     @cython.locals(imported=Imported, axis=int)
     cdef int read_capsule(self, array, Reading* reading) except -1
     cdef size_t current_stream(self, int kind, int device) except? 0
     cdef int mark_written(self, list arrays) except -1
+    cdef int mark_one(self, array) except -1
 
 cdef class CuPyReader(Reader):
     cdef object data, dtype, size, is_contiguous, address, device, get_current_stream

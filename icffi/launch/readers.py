@@ -71,6 +71,10 @@ class Reader(Framework):
         """The dtype's code where that is cheap to learn, else 0."""
         return 0
 
+    def mark_one(self, array: Any) -> int:
+        """mark_written without the cost of a list."""
+        return 0
+
     def refresh(self, use: Use) -> int:
         reading = cython.declare(Reading)
         start_reading(cython.address(reading), 0, False)
@@ -181,7 +185,14 @@ class TorchReader(ExchangeReader):
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         view = cython.address(reading.view)
-        if self.api:
+        tensor = cython.declare(DLTensor)
+        try:
+            is_described = self.state.describe(array, cython.address(tensor))
+        except Exception:  # The exchange API fails in the same way, and its error is worded.
+            is_described = False
+        if is_described:
+            read_tensor(cython.address(tensor), False, view)
+        elif self.api:
             ExchangeReader.read(self, array, writes, reading)
         else:
             self.read_capsule(array, reading)
@@ -229,8 +240,11 @@ class TorchReader(ExchangeReader):
 
     def mark_written(self, arrays: list[Any]) -> int:
         for array in arrays:
-            self.state.bump_version(array)
+            self.mark_one(array)
         return 0
+
+    def mark_one(self, array: Any) -> int:
+        return self.state.bump_version(array)
 
 
 class CuPyReader(Reader):

@@ -1,6 +1,7 @@
 # cython: annotation_typing=False, infer_types=True
 # distutils: language = c++
-"""What DLPack leaves out of a torch tensor: its lazy flags, and what autograd keeps on it."""
+"""What DLPack leaves out of a torch tensor (its lazy flags, and what autograd keeps on it), and a quicker way
+to the rest."""
 
 from __future__ import annotations
 
@@ -9,9 +10,10 @@ import sys
 from typing import Any
 
 import cython
-from cython.cimports.icffi.abi.c_types import Address, Addresses, Borrowed, Bytes
-from cython.cimports.icffi.launch.torch_functions import Change, Flag
+from cython.cimports.icffi.abi.c_types import Address, Addresses, Borrowed, Bytes, TensorPointer
+from cython.cimports.icffi.launch.torch_functions import Change, Describe, Flag
 
+_DESCRIBE = "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensor"  # since torch 2.10
 _SYMBOLS = (
     "_ZN2at6native6is_negERKNS_6TensorE",
     "_ZN2at6native7is_conjERKNS_6TensorE",
@@ -26,6 +28,10 @@ class TorchState:
 
     def __init__(self) -> None:
         self.torch = sys.modules["torch"]
+
+    def describe(self, tensor: Any, description: TensorPointer) -> bool:
+        """False if DLPack's exchange API must be asked instead."""
+        return False
 
     def is_neg(self, tensor: Any) -> bool:
         return bool(tensor.is_neg())
@@ -45,28 +51,39 @@ class TorchState:
 class DirectTorchState(TorchState):
     """Through the C++ functions that those methods end in, at a few ns each."""
 
-    def __init__(self, offset: int, addresses: list[Any]) -> None:
-        self.offset = offset
+    def __init__(self, offset: int, addresses: list[int], describe: int) -> None:
+        self.offset, self.read_description = offset, describe
         self.read_neg, self.read_conj, self.read_inference, self.read_requires_grad, self.bump = addresses
 
-    def handle(self, tensor: Any) -> Address:
-        """The at::Tensor inside the Python object, which is one pointer to a TensorImpl."""
-        return cython.cast(Bytes, cython.cast(Borrowed, tensor)) + self.offset
+    def describe(self, tensor: Any, description: TensorPointer) -> bool:
+        if not self.read_description:
+            return False
+        cython.cast(Describe, self.read_description)(handle(self, tensor), description)
+        return True
 
     def is_neg(self, tensor: Any) -> bool:
-        return bool(cython.cast(Flag, self.read_neg)(self.handle(tensor)))
+        return bool(cython.cast(Flag, self.read_neg)(handle(self, tensor)))
 
     def is_conj(self, tensor: Any) -> bool:
-        return bool(cython.cast(Flag, self.read_conj)(self.handle(tensor)))
+        return bool(cython.cast(Flag, self.read_conj)(handle(self, tensor)))
 
     def requires_grad(self, tensor: Any) -> bool:
-        implementation = cython.cast(Address, cython.cast(Addresses, self.handle(tensor))[0])
+        implementation = cython.cast(Address, cython.cast(Addresses, handle(self, tensor))[0])
         return bool(cython.cast(Flag, self.read_requires_grad)(implementation))
 
     def bump_version(self, tensor: Any) -> int:
-        if not cython.cast(Flag, self.read_inference)(self.handle(tensor)):
-            cython.cast(Change, self.bump)(self.handle(tensor))
+        if not cython.cast(Flag, self.read_inference)(handle(self, tensor)):
+            cython.cast(Change, self.bump)(handle(self, tensor))
         return 0
+
+
+def handle(state: DirectTorchState, tensor: Any) -> Address:
+    """The at::Tensor inside the Python object, which is one pointer to a TensorImpl."""
+    return cython.cast(Bytes, cython.cast(Borrowed, tensor)) + state.offset
+
+
+def address_of(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0
 
 
 def state_for(tensor: Any) -> TorchState:
@@ -75,10 +92,8 @@ def state_for(tensor: Any) -> TorchState:
     library = ctypes.CDLL(core.__file__)
     with core.DisableTorchFunction():
         implementation = tensor._cdata
+    addresses = [address_of(library, name) for name in _SYMBOLS]
     for offset in range(object.__basicsize__, core._TensorBase.__basicsize__, 8):
-        is_there = ctypes.c_size_t.from_address(id(tensor) + offset).value == implementation
-        if is_there and all(hasattr(library, name) for name in _SYMBOLS):
-            return DirectTorchState(
-                offset, [ctypes.cast(library[name], ctypes.c_void_p).value for name in _SYMBOLS]
-            )
+        if all(addresses) and ctypes.c_size_t.from_address(id(tensor) + offset).value == implementation:
+            return DirectTorchState(offset, addresses, address_of(library, _DESCRIBE))
     return TorchState()

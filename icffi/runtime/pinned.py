@@ -104,20 +104,25 @@ class Block:
         return self._events[state]
 
 
+def take_block_if_any(state: DeviceState) -> Block | None:
+    try:
+        return _idle_blocks.pop()
+    except IndexError:
+        pass
+    if not _blocks_left.acquire(blocking=False):
+        return None
+    try:
+        return Block(state)
+    except BaseException:
+        _blocks_left.release()
+        raise
+
+
 def take_block(state: DeviceState) -> Block:
     """Waits if other threads have them all."""
-    while True:
-        try:
-            return _idle_blocks.pop()
-        except IndexError:
-            pass
-        if _blocks_left.acquire(blocking=False):
-            try:
-                return Block(state)
-            except BaseException:
-                _blocks_left.release()
-                raise
+    while (block := take_block_if_any(state)) is None:
         time.sleep(0.0001)
+    return block
 
 
 give_block = _idle_blocks.append

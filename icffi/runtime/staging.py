@@ -19,7 +19,7 @@ from icffi.runtime.work import Use, Work
 # A kernel crawls if it reads mapped memory again and again, scatters into it or uses atomics on it. So only
 # tiny inputs and small Overwrite outputs stay there; each saves the latency of one copy.
 MAPPED_INPUT_BYTES = 64 << 10
-MAPPED_OUTPUT_BYTES = 256 << 10
+MAPPED_OUTPUT_BYTES = 1 << 20
 _ALIGNMENT = 256
 
 

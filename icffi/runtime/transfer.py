@@ -38,12 +38,13 @@ def stream_for(memory: Memory, writes: bool) -> Stream:
     return stream
 
 
-def chunk_size(nbytes: int) -> int:
-    """Smaller transfers take smaller chunks, so that there is still something to overlap."""
-    return min(
-        pinned.BLOCK_BYTES // pinned.CHUNKS,
-        max(nbytes // 4 // 4096 * 4096, cython.cast(cython.size_t, 1 << 19)),
-    )
+def ring_in(blocks: list[pinned.Block], nbytes: int) -> tuple[int, list[int]]:
+    """The chunk size, and the addresses of the CHUNKS places that chunks take in turn. Large chunks copy
+    faster, but a small transfer needs small ones to have something to overlap."""
+    per_block = -(-pinned.CHUNKS // len(blocks))
+    chunk = min(pinned.BLOCK_BYTES // per_block, max(nbytes // 4, 1 << 19)) // 4096 * 4096
+    places = [block.address + index * chunk for block in blocks for index in range(per_block)]
+    return chunk, places[: pinned.CHUNKS]
 
 
 def transfer(memory: Memory, device: int, host: int, nbytes: int, uploads: bool, owner: object) -> None:
@@ -58,55 +59,64 @@ def transfer(memory: Memory, device: int, host: int, nbytes: int, uploads: bool,
         state.backend.copy(destination, source, nbytes, 0)
         return
     stream = stream_for(memory, uploads)
-    block = pinned.take_block(state)
+    blocks = [pinned.take_block(state)]
     try:
+        events = blocks[0].events(state)
         if pinned.is_pinned(host, nbytes):
-            ended = block.events(state)[0]
             state.backend.copy(destination, source, nbytes, stream.handle)
-            state.backend.record(ended, stream.handle)
-            state.backend.wait_for_event(ended, inf)
-        elif uploads:
-            upload_in_chunks(stream, block, device, host, nbytes)
+            state.backend.record(events[0], stream.handle)
+            state.backend.wait_for_event(events[0], inf)
         else:
-            download_in_chunks(stream, block, device, host, nbytes)
+            while len(blocks) < min(pinned.CHUNKS, nbytes // (4 * pinned.BLOCK_BYTES)):
+                spare = pinned.take_block_if_any(state)  # Waiting while holding one could deadlock.
+                if spare is None:
+                    break
+                blocks.append(spare)
+            chunk, places = ring_in(blocks, nbytes)
+            if uploads:
+                upload_in_chunks(stream, events, places, chunk, device, host, nbytes)
+            else:
+                download_in_chunks(stream, events, places, chunk, device, host, nbytes)
     except BaseException:
         if uploads:
             memory.settle(stream)  # The copy may still be running there.
-        pinned.give_block_later(block, stream, (owner, memory))
+        for block in blocks:
+            pinned.give_block_later(block, stream, (owner, memory))
         raise
-    pinned.give_block(block)
+    for block in reversed(blocks):
+        pinned.give_block(block)
 
 
-def upload_in_chunks(stream: Stream, block: pinned.Block, device: int, host: int, nbytes: int) -> int:
-    backend, events = stream.state.backend, block.events(stream.state)
-    chunk, chunks, bounce = chunk_size(nbytes), len(events), block.address
+def upload_in_chunks(
+    stream: Stream, events: list[int], places: list[int], chunk: int, device: int, host: int, nbytes: int
+) -> int:
+    backend, ring = stream.state.backend, len(places)
     index = 0
     for index in range((nbytes + chunk - 1) // chunk):
         start = index * chunk
         size = min(chunk, nbytes - start)
-        if index >= chunks:
-            backend.wait_for_event(events[index % chunks], inf)
-        copy_on_host(bounce + index % chunks * chunk, host + start, size)
-        backend.copy(device + start, bounce + index % chunks * chunk, size, stream.handle)
-        backend.record(events[index % chunks], stream.handle)
-    backend.wait_for_event(events[index % chunks], inf)
+        if index >= ring:
+            backend.wait_for_event(events[index % ring], inf)
+        copy_on_host(places[index % ring], host + start, size)
+        backend.copy(device + start, places[index % ring], size, stream.handle)
+        backend.record(events[index % ring], stream.handle)
+    backend.wait_for_event(events[index % ring], inf)
     return 0
 
 
-def download_in_chunks(stream: Stream, block: pinned.Block, device: int, host: int, nbytes: int) -> int:
-    backend, events = stream.state.backend, block.events(stream.state)
-    chunk, chunks, bounce = chunk_size(nbytes), len(events), block.address
+def download_in_chunks(
+    stream: Stream, events: list[int], places: list[int], chunk: int, device: int, host: int, nbytes: int
+) -> int:
+    backend, ring = stream.state.backend, len(places)
     count = (nbytes + chunk - 1) // chunk
-    # Step i empties the chunk that step i - chunks asked for, then asks for the next.
-    for index in range(count + chunks):
-        if index >= chunks:
-            start = (index - chunks) * chunk
-            backend.wait_for_event(events[index % chunks], inf)
-            copy_on_host(host + start, bounce + index % chunks * chunk, min(chunk, nbytes - start))
+    # Step i empties the chunk that step i - ring asked for, then asks for the next.
+    for index in range(count + ring):
+        if index >= ring:
+            start = (index - ring) * chunk
+            backend.wait_for_event(events[index % ring], inf)
+            copy_on_host(host + start, places[index % ring], min(chunk, nbytes - start))
         if index < count:
             start = index * chunk
-            backend.copy(
-                bounce + index % chunks * chunk, device + start, min(chunk, nbytes - start), stream.handle
-            )
-            backend.record(events[index % chunks], stream.handle)
+            backend.copy(places[index % ring], device + start, min(chunk, nbytes - start), stream.handle)
+            backend.record(events[index % ring], stream.handle)
     return 0

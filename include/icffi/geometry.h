@@ -118,7 +118,7 @@ ICFFI_LOCAL inline LaunchConfig cover(const LaunchParams& p, int64_t nx, int64_t
 ICFFI_LOCAL inline LaunchConfig cover_strided(const LaunchParams& p, int64_t n) {
   LaunchConfig config = detail::with_block(p, n, 256);
   if (config.refusal || !config.has_work || !config.grid.is_unset()) return config;
-  // A power of two seldom changes from call to call, and an unchanged grid launches faster.
+  // Powers of two are few, and a grid that recurs launches faster.
   uint64_t needed = detail::divide_up(detail::divide_up(n, config.block.x), config.block.y * config.block.z);
   config.grid = needed >= 65536 ? 65536 : uint64_t{1} << (63 - __builtin_clzll(needed));
   return config;

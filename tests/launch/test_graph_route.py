@@ -41,6 +41,15 @@ def test_queued_launches_keep_their_order_arguments_and_geometry(fresh, is_defau
     assert fresh.graph_launches(False) > 5000
 
 
+def test_more_geometries_than_a_kernel_has_graphs(fresh):
+    state, expected, choose = counters(), 0, random.Random(0).randrange
+    for launch in range(6000):
+        grid = 1 + choose(3 if 2000 < launch < 4000 else 50)
+        fresh.mix(state, 7, grid=grid, block=1)
+        expected = (expected * 31 + 7 + grid + 1) % 2**64
+    assert state.numpy()[0] == expected
+
+
 def test_wide_parameters_are_updated_whole(fresh):
     out = counters()
     fresh.graph_launches(False)

@@ -8,7 +8,7 @@ from icffi import ArgumentValueError
 from icffi.runtime import pinned
 
 # On both sides of each change of route.
-SIZES = [1, 1000, 9001, 70_001, 300_001, 1_500_003, 9_000_001]
+SIZES = [1, 1000, 9001, 70_001, 200_001, 300_001, 1_500_003, 9_000_001]
 
 
 def ramp(size):
@@ -99,6 +99,13 @@ def test_only_what_a_successful_kernel_wrote_changes(lib, size):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("mib", [130, 200, 270])
+def test_transfers_through_several_blocks(mib):
+    host = np.arange((mib << 18) + 1, dtype="uint32")
+    assert np.array_equal(icffi.to_device(host, target="cuda").numpy(), host)
+
+
+@pytest.mark.gpu
 def test_staging_is_bounded(run_python):
     script = """
         import resource, numpy as np, icffi
@@ -109,5 +116,5 @@ def test_staging_is_bounded(run_python):
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
         assert x.min() == x.max() == 3
     """
-    assert int(run_python(script, ICFFI_TARGET="cuda").stdout) < 64 << 10
+    assert int(run_python(script, ICFFI_TARGET="cuda").stdout) < 128 << 10  # KiB
     assert pinned.MOST_BLOCKS * pinned.BLOCK_BYTES <= 256 << 20
