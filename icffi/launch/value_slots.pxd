@@ -8,19 +8,36 @@ cdef extern from "Python.h":
     dict PyObject_GenericGetDict(object, void*)
     PyObject** PySequence_Fast_ITEMS(object)
 
-cdef class IntegerSlot(Slot):
-    cdef int64_t lowest, last_bits
-    cdef uint64_t highest
-    cdef object last
+cdef extern from *:
+    """
+    #if PY_VERSION_HEX < 0x030C0000
+    #define PyUnstable_Long_IsCompact(value) (Py_ABS(Py_SIZE(value)) <= 1)
+    #define PyUnstable_Long_CompactValue(value) (Py_SIZE(value) * (Py_ssize_t)(value)->ob_digit[0])
+    #endif
+    #define is_one_digit(value) PyUnstable_Long_IsCompact((PyLongObject*)(value))
+    #define digit_of(value) PyUnstable_Long_CompactValue((PyLongObject*)(value))
+    """
+    bint is_one_digit(PyObject*)
+    int64_t digit_of(PyObject*)
 
-    @cython.locals(bits=int64_t)
+cdef class NumberSlot(Slot):
+    cdef object usual_type
+    cdef bint is_float
+    cdef int64_t lowest, highest
+
+cdef bint put_quickly(NumberSlot slot, value, char* at) noexcept
+cdef void put_integer(int64_t number, char* at, size_t size) noexcept
+cdef bint put_float(double number, char* at, size_t size) noexcept
+
+cdef class IntegerSlot(NumberSlot):
+    cdef tuple limits
+
     cdef int fill(self, value, char* at, Call call) except -1
     @cython.locals(overflow=int, number=int64_t)
     cdef int64_t convert(self, value) except? -1
 
 cdef class EnumSlot(IntegerSlot):
     cdef dict values
-    cdef object own_class
 
     cdef int64_t convert(self, value) except? -1
 
@@ -41,10 +58,9 @@ cdef class SmallFloatSlot(EncodedSlot):
     @cython.locals(number=double, magnitude=double, bits=uint64_t)
     cdef int fill(self, value, char* at, Call call) except -1
 
-cdef class FloatSlot(Slot):
+cdef class FloatSlot(NumberSlot):
     cdef EncodedSlot careful
 
-    @cython.locals(number=double)
     cdef int fill(self, value, char* at, Call call) except -1
 
 cdef class OptionalSlot(Slot):
@@ -78,7 +94,10 @@ cdef class FieldSlot:
     cdef object key
     cdef size_t offset
     cdef Slot slot
+    cdef PyObject* number  # the slot, if it is a NumberSlot
     cdef bint is_required
+
+    cdef inline int fill(self, PyObject* value, char* start, Call call) except -1
 
 cdef class StructSlot(Slot):
     cdef list expected
@@ -89,10 +108,10 @@ cdef class StructSlot(Slot):
     cdef set checked
 
     cdef int fill(self, value, char* at, Call call) except -1
-    @cython.locals(field=FieldSlot, position=Py_ssize_t, index=Py_ssize_t, required=Py_ssize_t)
+    @cython.locals(position=Py_ssize_t, index=Py_ssize_t, required=Py_ssize_t)
     cdef int fill_fields(self, dict given, char* at, Call call) except -1
     @cython.locals(field=FieldSlot)
-    cdef FieldSlot find(self, key, Py_ssize_t index, dict given)
+    cdef PyObject* find(self, key, Py_ssize_t index, dict given) except? NULL
 
 cdef object _DEFAULT, _FLOAT32
 cdef set _NUMPY_INTEGERS

@@ -14,6 +14,7 @@ import cython
 import numpy as np
 from cython.cimports.cpython.buffer import PyObject_CheckBuffer
 from cython.cimports.cpython.dict import PyDict_Next
+from cython.cimports.cpython.float import PyFloat_AS_DOUBLE
 from cython.cimports.cpython.long import PyLong_AsLongLongAndOverflow
 from cython.cimports.cpython.number import PyNumber_Index
 from cython.cimports.icffi.abi.c_types import Borrowed, BufferDescPointer, Bytes
@@ -30,7 +31,12 @@ from icffi.runtime import dlpack
 from icffi.runtime.array import Resident
 
 if TYPE_CHECKING:
-    from cython.cimports.icffi.launch.value_slots import PyObject_GenericGetDict, PySequence_Fast_ITEMS
+    from cython.cimports.icffi.launch.value_slots import (
+        PyObject_GenericGetDict,
+        PySequence_Fast_ITEMS,
+        digit_of,
+        is_one_digit,
+    )
 
 _DEFAULT = python_types.DEFAULT
 _NUMPY_INTEGERS = {np.dtype(code).type for code in np.typecodes["AllInteger"]}
@@ -38,30 +44,60 @@ _FLOAT32 = np.float32
 MOST_ITEMS = 1 << 24
 
 
-class IntegerSlot(Slot):
-    """A loop mostly passes the same object, so the last one's bits are remembered."""
+class NumberSlot(Slot):
+    """Most values are of one Python type and well inside the range. put_quickly takes those."""
 
+    if TYPE_CHECKING:
+        usual_type: Any
+        is_float: bool
+        lowest: int
+        highest: int  # at most 2^63 - 1
+
+
+def put_quickly(slot: NumberSlot, value: Any, at: Bytes) -> bool:
+    """False if the value needs a closer look. It runs no Python code."""
+    if type(value) is not slot.usual_type:
+        return False
+    if slot.is_float:
+        return put_float(PyFloat_AS_DOUBLE(value), at, slot.size)
+    if not is_one_digit(cython.cast(Borrowed, value)):
+        return False
+    number = digit_of(cython.cast(Borrowed, value))
+    put_integer(number, at, slot.size)
+    return bool(slot.lowest <= number <= slot.highest)
+
+
+def put_integer(number: int, at: Bytes, size: int) -> None:
+    """A copy of a constant size is one instruction."""
+    if size == 4:
+        memcpy(at, cython.address(number), 4)
+    elif size == 8:
+        memcpy(at, cython.address(number), 8)
+    elif size == 1:
+        memcpy(at, cython.address(number), 1)
+    else:
+        memcpy(at, cython.address(number), 2)
+
+
+def put_float(number: float, at: Bytes, size: int) -> bool:
+    """False if the number is near or past the end of the range."""
+    if size == 8:
+        cython.cast(cython.p_double, at)[0] = number
+        return True
+    cython.cast(cython.p_float, at)[0] = number
+    return -3.4e38 < number < 3.4e38
+
+
+class IntegerSlot(NumberSlot):
     def __init__(self, type_: Type, label: str, dtype: np.dtype[Any]) -> None:
         Slot.__init__(self, type_, label)
-        self.lowest = np.iinfo(dtype).min if dtype.kind == "i" else 0
-        self.highest = 1 if dtype.kind == "b" else np.iinfo(dtype).max
-        self.last, self.last_bits = object(), 0
+        self.usual_type = bool if dtype.kind == "b" else int
+        self.limits = (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+        self.lowest, self.highest = self.limits[0], min(self.limits[1], 2**63 - 1)
 
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
-        bits = self.last_bits
-        if value is not self.last:
-            bits = self.convert(value)
-            if isinstance(value, (int, str)):  # Another Integral may be mutable.
-                self.last_bits, self.last = bits, value
-        # A copy of a constant size is one instruction.
-        if self.size == 4:
-            memcpy(at, cython.address(bits), 4)
-        elif self.size == 8:
-            memcpy(at, cython.address(bits), 8)
-        elif self.size == 1:
-            memcpy(at, cython.address(bits), 1)
-        else:
-            memcpy(at, cython.address(bits), 2)
+        if not put_quickly(self, value, at):
+            put_integer(self.convert(value), at, self.size)
         return 0
 
     def convert(self, value: Any) -> int:
@@ -69,13 +105,9 @@ class IntegerSlot(Slot):
             value = PyNumber_Index(value) if type(value) in _NUMPY_INTEGERS else scalars.as_integer(value)
         overflow = 0
         number = PyLong_AsLongLongAndOverflow(value, cython.address(overflow))
-        if (
-            overflow
-            or number < self.lowest
-            or (number > 0 and cython.cast(cython.ulonglong, number) > self.highest)
-        ):
-            if not self.lowest <= value <= self.highest:
-                raise scalars.out_of_range(value, self.lowest, self.highest)
+        if overflow or not self.lowest <= number <= self.highest:
+            if not self.limits[0] <= value <= self.limits[1]:
+                raise scalars.out_of_range(value, *self.limits)
             number = cython.cast(cython.ulonglong, value)
         return cython.cast(cython.longlong, number)
 
@@ -83,13 +115,13 @@ class IntegerSlot(Slot):
 class EnumSlot(IntegerSlot):
     def __init__(self, type_: Type, label: str, dtype: np.dtype[Any]) -> None:
         IntegerSlot.__init__(self, type_, label, dtype)
-        self.own_class = python_types.class_for(type_)
+        self.usual_type = python_types.class_for(type_)
         self.values: dict[Any, int] = {}
         for name, number in type_.values:
             self.values[name] = self.values[python_name(name)] = self.values[number] = number
 
     def convert(self, value: Any) -> int:
-        if type(value) is self.own_class or not self.values:  # One with no names is a typed integer.
+        if type(value) is self.usual_type or not self.values:  # One with no names is a typed integer.
             return IntegerSlot.convert(self, value)
         if isinstance(value, enum.Enum):  # The user's own mirror of it must agree on the name and the number.
             number = self.values.get(value.name)
@@ -156,20 +188,15 @@ class SmallFloatSlot(EncodedSlot):
         return 0
 
 
-class FloatSlot(Slot):
+class FloatSlot(NumberSlot):
     def __init__(self, type_: Type, label: str, dtype: np.dtype[Any]) -> None:
         Slot.__init__(self, type_, label)
+        self.usual_type, self.is_float = float, True
         self.careful = EncodedSlot(type_, label, partial(scalars.item_bytes, dtype=dtype))
 
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
-        if is_exact_as_double(value):
-            number = value
-            if self.size == 8:
-                cython.cast(cython.p_double, at)[0] = number
-                return 0
-            if -3.4e38 < number < 3.4e38:
-                cython.cast(cython.p_float, at)[0] = number
-                return 0
+        if put_quickly(self, value, at) or (is_exact_as_double(value) and put_float(value, at, self.size)):
+            return 0
         return self.careful.fill(value, at, call)
 
 
@@ -297,6 +324,20 @@ class FieldSlot:
         self.offset = offset
         self.slot = slot
         self.is_required = is_required
+        self.number = cython.cast(Borrowed, slot) if isinstance(slot, NumberSlot) else cython.NULL
+
+    def fill(self, value: Borrowed, start: Bytes, call: Call) -> int:
+        """Returns 1 if it filled a required field."""
+        number = self.number
+        if number and put_quickly(
+            cython.cast(NumberSlot, number), cython.cast(object, value), start + self.offset
+        ):
+            return self.is_required
+        if value == cython.cast(Borrowed, _DEFAULT):
+            return 0
+        held = cython.cast(object, value)  # Another thread may change the dict meanwhile.
+        self.slot.fill(held, start + self.offset, call)
+        return self.is_required
 
 
 class StructSlot(Slot):
@@ -352,38 +393,35 @@ class StructSlot(Slot):
         value = cython.declare(Borrowed)
         expected = PySequence_Fast_ITEMS(self.expected)
         position = required = 0
-        if len(given) > len(self.expected):
+        count = len(given)
+        if count > len(self.expected):
             raise wording.wrong_fields(self.type, given)
-        field = None
+        # Borrowed references throughout, since counting them would cost as much as converting a number.
+        field = cython.declare(Borrowed, expected[0])
         try:
-            for index in range(len(given)):
+            for index in range(count):
                 if not PyDict_Next(
                     given, cython.address(position), cython.address(key), cython.address(value)
                 ):
                     break
-                field = cython.cast(FieldSlot, expected[index])
-                if cython.cast(Borrowed, field.key) != key:
+                field = expected[index]
+                if cython.cast(Borrowed, cython.cast(FieldSlot, field).key) != key:
                     field = self.find(cython.cast(object, key), index, given)
-                    if field is None:
-                        required = -1
+                    if not field:
                         break
-                if value != cython.cast(Borrowed, _DEFAULT):
-                    held = cython.cast(object, value)  # Another thread may change the dict meanwhile.
-                    field.slot.fill(held, at + field.offset, call)
-                    required += field.is_required
+                required += cython.cast(FieldSlot, field).fill(value, at, call)
         except Error as error:
-            raise wording.inside(error, "" if field is None else f".{field.name}") from error.__cause__
-        if required != self.required:
+            raise wording.inside(error, f".{cython.cast(FieldSlot, field).name}") from error.__cause__
+        if not field or required != self.required:
             raise wording.wrong_fields(self.type, given)
         return 0
 
-    def find(self, key: object, index: int, given: dict[str, Any]) -> FieldSlot | None:
+    def find(self, key: object, index: int, given: dict[str, Any]) -> Borrowed:
         """A loop mostly passes the same strings in the same order, so the next call expects this one here."""
         field = self.by_name.get(key)
-        if (
-            field is None or field.name != key
-        ):  # `in` for `in_` is looked up each time, in case both are there.
-            return None if field is None or field.name in given else field
-        field.key = key
-        self.expected[index] = field
-        return field
+        if field is None or (field.name != key and field.name in given):
+            return cython.NULL
+        if field.name == key:  # `in` for `in_` is looked up each time, in case both are there.
+            field.key = key
+            self.expected[index] = field
+        return cython.cast(Borrowed, field)

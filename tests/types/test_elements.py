@@ -124,6 +124,9 @@ def test_an_array_of_another_dtype_of_the_same_size_is_refused(row):
 def test_an_integer_is_range_checked(row):
     lowest, highest = int(np.iinfo(row.dtype).min), int(np.iinfo(row.dtype).max)
     assert [echo(row, lowest), echo(row, highest), echo(row, np.int8(5))] == [lowest, highest, 5]
+    # Python holds an int in 30-bit digits, and the dispatcher reads one of a single digit itself.
+    edges = [each for each in (0, -1, 2**30 - 1, 2**30, 1 - 2**30, -(2**30)) if lowest <= each <= highest]
+    assert [echo(row, each) for each in edges] == edges
     for wrong in (lowest - 1, highest + 1, 1 << 64, -(10**5000)):
         with pytest.raises(
             icffi.ArgumentValueError, match=f"parameter value takes {lowest} to {highest}, got"
