@@ -7,9 +7,12 @@ import os
 import warnings
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from icffi.errors import ArgumentValueError, StateError
+
+if TYPE_CHECKING:
+    from icffi.runtime.graph import Graph
 
 # Each target's DLPack device type.
 KINDS = {"cpu": 1, "cuda": 2, "hip": 10}
@@ -25,7 +28,7 @@ class Properties(NamedTuple):
 
 
 class Backend(Protocol):
-    """One device. Addresses, streams, events and graphs are plain integers; stream 0 is the default one."""
+    """One device. Addresses, streams and events are plain integers; stream 0 is the default one."""
 
     # False where memory is the host's own and work has ended when its call returns: nothing is then pinned,
     # cached or captured.
@@ -67,14 +70,11 @@ class Backend(Protocol):
     def wait_for_event(self, event: int, timeout: float) -> bool: ...
     def milliseconds_between(self, start: int, end: int) -> float: ...
 
-    def capture(self, stream: int, enqueue: Callable[[int], None], graph: int | None) -> int:
-        """Calls `enqueue` with a stream on which nothing runs. Returns the work as a graph: `graph` updated
-        in place if it can be, else a new one that replaces it. With None for `graph`, the work is dropped."""
+    def rehearse(self, stream: int, enqueue: Callable[[int], None]) -> None:
+        """Calls `enqueue` with a stream on which nothing runs."""
 
-    def launch_graph(self, graph: int, stream: int) -> bool:
-        """False, with nothing launched, if the stream cannot take a graph."""
-
-    def destroy_graph(self, graph: int) -> None: ...
+    def capture(self, stream: int, enqueue: Callable[[int], None], graph: Graph | None) -> Graph:
+        """The same, and returns the work: as `graph` updated in place if it can be, else as a new one."""
 
 
 class Runtime(Protocol):

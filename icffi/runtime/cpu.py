@@ -13,6 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from icffi.runtime.backend import Properties
+from icffi.runtime.graph import Graph
 
 # ICFFI_CPU_CAPTURING_STREAM in the headers: work put on it is checked but does not run.
 _CAPTURING_STREAM = 2**64 - 1
@@ -98,12 +99,12 @@ class CpuBackend:
     def milliseconds_between(self, start: int, end: int) -> float:
         return 1000 * (self._recorded_at[end] - self._recorded_at[start])
 
-    def capture(self, stream: int, enqueue: Callable[[int], None], graph: int | None) -> int:
+    def rehearse(self, stream: int, enqueue: Callable[[int], None]) -> None:
         enqueue(_CAPTURING_STREAM)
-        return 0
 
-    def launch_graph(self, graph: int, stream: int) -> bool:
-        return False
+    def capture(self, stream: int, enqueue: Callable[[int], None], graph: Graph | None) -> Graph:
+        self.rehearse(stream, enqueue)
+        return Graph()
 
     def _has_ended(self, *_: float) -> bool:
         return True
@@ -112,7 +113,7 @@ class CpuBackend:
         pass
 
     wait_for_stream = wait_for_event = _has_ended
-    restore = synchronize = destroy_stream = follow_event = destroy_graph = _nothing_to_do
+    restore = synchronize = destroy_stream = follow_event = _nothing_to_do
 
 
 def device_count() -> int:

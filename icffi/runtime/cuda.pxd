@@ -1,5 +1,8 @@
 cimport cython
 
+from icffi.runtime.graph cimport Graph
+from icffi.runtime.stream cimport Py_IsInitialized
+
 # Every hot driver function takes at most four arguments, each in an integer register.
 ctypedef int (*DriverFunction)(size_t, size_t, size_t, size_t) noexcept nogil
 
@@ -33,7 +36,12 @@ cdef class CudaBackend:
     cdef void leave(self, Entered* entered) noexcept nogil
     @cython.locals(status=int)
     cdef int run(self, DriverFunction function, str what, size_t a, size_t b, size_t c=*, size_t d=*) except -1
-    @cython.locals(current=size_t, capture=int, status=int)
-    cpdef bint launch_graph(self, size_t graph, size_t stream) except -1
     @cython.locals(status=int, started=double, waited=double)
     cdef bint wait(self, DriverFunction query, size_t handle, double timeout) except -1
+
+cdef class CudaGraph(Graph):
+    cdef CudaBackend backend
+    cdef size_t handle
+
+    @cython.locals(current=size_t, capture=int, status=int)
+    cdef bint launch(self, size_t stream) except -1

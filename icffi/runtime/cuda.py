@@ -19,9 +19,11 @@ from cython.cimports.posix.unistd import usleep
 from icffi.errors import CudaError
 from icffi.runtime.backend import Properties, has_driver
 from icffi.runtime.faults import cuda_error
+from icffi.runtime.graph import Graph
 
 if TYPE_CHECKING:
     from cython.cimports.icffi.runtime.cuda import DriverFunction, Entered, EnteredPointer, hot
+    from cython.cimports.icffi.runtime.stream import Py_IsInitialized
 
 _OUT_OF_MEMORY = 2
 _NO_DEVICE = 100
@@ -312,7 +314,21 @@ class CudaBackend:
     def milliseconds_between(self, start: int, end: int) -> float:
         return float(self.call(driver.cuEventElapsedTime, start, end))
 
-    def capture(self, stream: int, enqueue: Callable[[int], None], graph: int | None) -> int:
+    def rehearse(self, stream: int, enqueue: Callable[[int], None]) -> None:
+        self.call(driver.cuGraphDestroy, self._captured(stream, enqueue))
+
+    def capture(self, stream: int, enqueue: Callable[[int], None], graph: Graph | None) -> Graph:
+        captured = self._captured(stream, enqueue)
+        try:
+            if graph is not None:
+                with suppress(CudaError):  # Other nodes than before need a new graph.
+                    self.call(driver.cuGraphExecUpdate, cython.cast(CudaGraph, graph).handle, captured)
+                    return graph
+            return CudaGraph(self, int(self.call(driver.cuGraphInstantiate, captured, 0)))
+        finally:
+            self.call(driver.cuGraphDestroy, captured)
+
+    def _captured(self, stream: int, enqueue: Callable[[int], None]) -> Any:
         with self.capture_lock, _no_collection():
             self.call(driver.cuStreamBeginCapture, stream, _RELAXED)
             try:
@@ -321,36 +337,31 @@ class CudaBackend:
                 with suppress(CudaError):  # The failure may have invalidated the capture.
                     self.call(driver.cuGraphDestroy, self.call(driver.cuStreamEndCapture, stream))
                 raise
-            captured = self.call(driver.cuStreamEndCapture, stream)
-        try:
-            if graph is None:
-                return 0
-            if graph:
-                with suppress(CudaError):  # Other nodes than before need a new graph.
-                    self.call(driver.cuGraphExecUpdate, graph, captured)
-                    return graph
-            built = int(self.call(driver.cuGraphInstantiate, captured, 0))
-            if graph:
-                self.destroy_graph(graph)
-            return built
-        finally:
-            self.call(driver.cuGraphDestroy, captured)
+            return self.call(driver.cuStreamEndCapture, stream)
 
-    def launch_graph(self, graph: int, stream: int) -> bool:
+
+class CudaGraph(Graph):
+    def __init__(self, backend: CudaBackend, handle: int) -> None:
+        self.backend = backend
+        self.handle = handle
+
+    def __del__(self) -> None:
+        if Py_IsInitialized():
+            with suppress(CudaError):  # After a fault or a fork there is nothing left to give back.
+                self.backend.call(driver.cuGraphExecDestroy, self.handle)
+
+    def launch(self, stream: int) -> bool:
         current = capture = 0
         if stream:  # A graph cannot be launched into a capture.
             hot.capture_status(stream, cython.cast(cython.size_t, cython.address(capture)), 0, 0)
             if capture:
                 return False
         hot.get_context(cython.cast(cython.size_t, cython.address(current)), 0, 0, 0)
-        if current != self.context:
-            self.run(hot.launch_graph, "launching a pipeline", graph, stream)
+        if current != self.backend.context:
+            self.backend.run(hot.launch_graph, "launching a pipeline", self.handle, stream)
             return True
         with cython.nogil:  # A launch disturbs no capture, so it needs no change of mode.
-            status = hot.launch_graph(graph, stream, 0, 0)
+            status = hot.launch_graph(self.handle, stream, 0, 0)
         if status:
             raise _error(status, "launching a pipeline")
         return True
-
-    def destroy_graph(self, graph: int) -> None:
-        self.call(driver.cuGraphExecDestroy, graph)

@@ -7,7 +7,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cython
 from cython.cimports.icffi.runtime.job import start_job
@@ -16,15 +16,13 @@ from cython.cimports.icffi.runtime.stream import current_scope, handle_of, pick_
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError, CudaError, StateError
 from icffi.runtime.event import Event
+from icffi.runtime.graph import Graph
 from icffi.runtime.job import Job
 from icffi.runtime.recording import Recording
 from icffi.runtime.staging import Staging
 from icffi.runtime.stream import DeviceState, Scope, Stream, enter_scope, leave_scope
 from icffi.runtime.switches import is_on, traced_range
 from icffi.runtime.work import Framework, Use, Work
-
-if TYPE_CHECKING:
-    from cython.cimports.icffi.runtime.stream import Py_IsInitialized
 
 
 class Pipeline(Work):
@@ -38,9 +36,9 @@ class Pipeline(Work):
         self.uses = []
         self.recording = Recording()
         self.state: DeviceState | None = None  # The first call chooses the device.
-        self.graph = 0
-        self.launch: Callable[[int, int], bool] | None = None
-        self.traced_range: Any = None
+        self.graph: Graph | None = None
+        self.runs_call_by_call = is_on("ICFFI_SYNC")  # so that a fault names its kernel
+        self.traced_range = traced_range("pipeline")
         self.staging: Staging | None = None
         self.last_job: weakref.ref[Job] | None = None
         self.last_end: Event | None = None
@@ -50,11 +48,6 @@ class Pipeline(Work):
         self.result: Any = None
         self.read_result: Callable[[Any], Any] | None = None  # of a bound call
         self.bound_stream: Any = None
-
-    def __del__(self) -> None:
-        if self.graph and self.state is not None and Py_IsInitialized():
-            with suppress(CudaError):
-                self.state.backend.destroy_graph(self.graph)
 
     def __repr__(self) -> str:
         return f"<icffi.Pipeline of {len(self.recording.works)} calls>"
@@ -119,9 +112,6 @@ class Pipeline(Work):
             if staging is not None:
                 staging.place(self.state)
             self.graph = self.recording.capture(self.state, self.graph)
-            # Under ICFFI_SYNC the calls run one by one, so that a fault names its kernel.
-            self.launch = None if is_on("ICFFI_SYNC") else self.state.backend.launch_graph
-        self.traced_range = traced_range("pipeline")
         if self.read_result is not None:
             self.result = self.read_result(self.recording.works[0])
         # Each array is ordered once a run, however many calls use it.
@@ -133,7 +123,7 @@ class Pipeline(Work):
                 distinct[key] = use
         self.uses = list(distinct.values())
         self.staging = staging
-        self.is_plain = staging is None and not self.outside_events
+        self.is_plain = staging is None and not self.outside_events and self.traced_range is None
         written: dict[Framework, list[Any]] = {}
         for use in self.uses:
             self.is_plain &= use.lease is None
@@ -145,13 +135,16 @@ class Pipeline(Work):
 
     def enqueue(self, stream: int) -> None:
         if self.traced_range is None:
-            is_launched = self.launch is not None and self.launch(self.graph, stream)
+            self.enqueue_untraced(stream)
         else:
             with self.traced_range:
-                is_launched = self.launch is not None and self.launch(self.graph, stream)
-        if not is_launched:  # The order of recording meets every dependency.
-            for work in self.recording.works:
+                self.enqueue_untraced(stream)
+
+    def enqueue_untraced(self, stream: int) -> int:
+        if self.graph is None or self.runs_call_by_call or not self.graph.launch(stream):
+            for work in self.recording.works:  # The order of recording meets every dependency.
                 work.enqueue(stream)
+        return 0
 
     def named_stream(self, stream: Any, scope: Scope | None) -> Any:
         """The stream that the caller chose, in whichever way, or None."""
@@ -220,25 +213,28 @@ class Pipeline(Work):
             handle = self.prepare(named)
             # The short way: every array is on the device and ready on one stream.
             if self.is_plain and outer is None and self.is_ready_on(handle):
-                self.enqueue(handle)
+                self.enqueue_untraced(handle)
                 for written in self.written:
                     cython.cast(Framework, written[0]).mark_written(written[1])
-                return self.result
-            chosen = pick_stream(handle if named is None else named, self.state)
-            if outer is not None:
-                for event in self.outside_events:
-                    outer.add_wait(event, chosen.handle)
-                for work in self.recording.works:
-                    outer.add_work(work.duplicate({}), chosen)
-            elif self.staging is not None:
-                self.start(chosen).wait()
             else:
-                for event in self.outside_events:
-                    event.hold_back_now(chosen)
-                self.enqueue_in_order(chosen)
+                self.run_in_order(pick_stream(handle if named is None else named, self.state), outer)
             return self.result
         finally:
             self.is_busy = False
+
+    def run_in_order(self, stream: Stream, outer: Any) -> int:
+        if outer is not None:
+            for event in self.outside_events:
+                outer.add_wait(event, stream.handle)
+            for work in self.recording.works:
+                outer.add_work(work.duplicate({}), stream)
+        elif self.staging is not None:
+            self.start(stream).wait()
+        else:
+            for event in self.outside_events:
+                event.hold_back_now(stream)
+            self.enqueue_in_order(stream)
+        return 0
 
     def run(self, *, stream: Any = None) -> Any:
         """Blocks the host only if the pipeline has host arrays. Inside another's block, is recorded there."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from icffi.errors import ArgumentValueError
 from icffi.runtime.event import Event
+from icffi.runtime.graph import Graph
 from icffi.runtime.stream import DeviceState, Stream
 from icffi.runtime.work import Use, Work
 
@@ -42,9 +43,9 @@ class Recording:
         return True
 
     def check(self, work: Work, state: DeviceState) -> None:
-        state.backend.capture(state.side_stream("capture").handle, work.enqueue, None)
+        state.backend.rehearse(state.side_stream("capture").handle, work.enqueue)
 
-    def capture(self, state: DeviceState, graph: int) -> int:
+    def capture(self, state: DeviceState, graph: Graph | None) -> Graph:
         """On private streams, so that the user's stay usable whatever happens."""
         names = list(dict.fromkeys(step.stream for step in self._steps))
 

@@ -1,5 +1,7 @@
 """Each test races a slow kernel against the next step, and gets a wrong value unless icffi orders them."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -72,6 +74,12 @@ def settled(*values):
 def untracked(address):
     """icffi orders nothing for a pointer, so a kernel on one stands for another library's work."""
     return icffi.DevicePointer(address, N, "float32")
+
+
+def scribble(size, stream):
+    """Overwrites whatever memory the pool takes to be free."""
+    time.sleep(0.01)  # A free that waits for nothing has happened by then.
+    return [icffi.empty(size, stream=stream).fill(-1, stream=stream) for _ in range(32)]
 
 
 def holds(values, expected):
@@ -219,8 +227,7 @@ def test_freed_memory_is_not_reused_until_its_reader_ends(slow, first, how):
         if how == "free":
             x.free()
         del x
-        home.synchronize()
-        scribbles = [icffi.empty(size, stream=home).fill(-1, stream=home) for _ in range(32)]
+        scribbles = scribble(size, home)
         icffi.synchronize()
         assert holds(out.numpy(), delay + 1)
         del scribbles
@@ -239,6 +246,7 @@ def test_an_export_waits_for_a_write(slow, peer, how):
                 peer.cupy.asarray(x) if isinstance(peer, CuPy) else peer.torch.as_tensor(x, device="cuda")
             )
             assert holds(peer.read(shared), delay + 1)
+            del shared  # now, since freeing it waits for the device
         else:
             with peer.on(peer.stream()):
                 assert holds(peer.read(peer.from_dlpack(x)), delay + 1)
@@ -254,7 +262,7 @@ def test_exported_memory_is_not_reused_until_the_default_stream_has_finished_wit
         own.synchronize()
         slow.copy_after(shared[:N], out, delay)
         del x, shared
-        scribbles = [icffi.empty(size, stream=own).fill(-1, stream=own) for _ in range(32)]
+        scribbles = scribble(size, own)
         icffi.synchronize()
         assert holds(out.numpy(), delay + 1)
         del scribbles

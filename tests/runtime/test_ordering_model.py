@@ -59,11 +59,10 @@ class Model(cpu.CpuBackend):
         for clock in list(self.clocks.values()):
             self.clocks["host"] |= clock
 
-    def capture(self, stream, enqueue, graph):
+    def rehearse(self, stream, enqueue):
         self.is_recording = True
         enqueue(stream)
         self.is_recording = False
-        return 0
 
 
 def races_in(seed, monkeypatch, backend):

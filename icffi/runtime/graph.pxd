@@ -1,0 +1,2 @@
+cdef class Graph:
+    cdef bint launch(self, size_t stream) except -1
