@@ -74,7 +74,7 @@ def compare_on(stream: icffi.Stream) -> None:
     lib, tvm, cases = icffi.load(peers.KERNELS), peers.tvm_module(), Cases()
     # Far more grids than icffi::launch keeps graphs for.
     sizes = [256 * blocks - 3 for blocks in random.Random(1).sample(range(2, 2 + BATCH // 2), BATCH // 2)]
-    same, few, mixed = tensors_of([SIZE] * SETS), tensors_of(sizes[:4]), tensors_of(sizes)
+    same, few, mixed = tensors_of([SIZE] * SETS), tensors_of(sizes[:4] * 3), tensors_of(sizes)
     own = each(icffi.from_dlpack, same)
     pointers = each(lambda tensor: icffi.DevicePointer(tensor.data_ptr(), SIZE, "float32"), same)
     own_scope = stream if stream.handle else _NOWHERE

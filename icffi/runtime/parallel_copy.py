@@ -6,23 +6,37 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 import cython
 from cython.cimports.icffi.abi.c_types import Address
 from cython.cimports.libc.string import memcpy
 from cython.parallel import prange
 
+if TYPE_CHECKING:
+    from cython.cimports.icffi.runtime.parallel_copy import finish_stores, prefetch, store_past_cache
+
 _threads = min(8, len(os.sched_getaffinity(0)))
 
 
-def copy(destination: int, source: int, nbytes: int) -> None:
+def copy_past_cache(destination: int, source: int, nbytes: int) -> int:
+    """Copies whole cache lines to an aligned destination, and returns how many bytes those were."""
+    done = 0 if destination % 16 else nbytes // 64 * 64
+    for line in range(0, done, 64):
+        prefetch(source + line + 2048)
+        for part in range(0, 64, 16):
+            store_past_cache(destination + line + part, source + line + part)
+    finish_stores()
+    return done
+
+
+def copy(destination: int, source: int, nbytes: int, skips_cache: bool) -> None:
     pieces = _threads
     # Whole cache lines, and always the same team: OpenMP ends the threads that a smaller one leaves out.
     size = (nbytes // pieces + 64) // 64 * 64
     for piece in prange(pieces, nogil=True, num_threads=_threads, schedule="static"):
         start = min(cython.cast(cython.size_t, piece) * size, nbytes)
-        memcpy(
-            cython.cast(Address, destination + start),
-            cython.cast(Address, source + start),
-            min(size, nbytes - start),
-        )
+        end = min(start + size, nbytes)
+        if skips_cache:
+            start = start + copy_past_cache(destination + start, source + start, end - start)
+        memcpy(cython.cast(Address, destination + start), cython.cast(Address, source + start), end - start)

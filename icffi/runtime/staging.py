@@ -221,7 +221,8 @@ class Staging:
                 region.place((base if is_mapped and not is_direct else twin) + offset)
                 offset += (region.skew + region.nbytes + 255) // 256 * 256
                 if region.reads and not is_direct:
-                    copy_on_host(region.bounce, region.host, region.nbytes)
+                    # The device reads memory much faster than it reads a core's cache.
+                    copy_on_host(region.bounce, region.host, region.nbytes, True)
                 if region.reads and region.placed != region.bounce:
                     backend.copy(region.placed, region.bounce, region.nbytes, stream.handle)
             work.enqueue_in_order(stream)

@@ -3,7 +3,7 @@ cimport cython
 from icffi.runtime.memory cimport Memory
 from icffi.runtime.stream cimport DeviceState, Stream
 
-cdef int copy_on_host(size_t destination, size_t source, size_t nbytes) except -1
+cdef int copy_on_host(size_t destination, size_t source, size_t nbytes, bint skips_cache=*) except -1
 cdef Stream stream_for(Memory memory, bint writes)
 cdef tuple ring_in(list blocks, nbytes)
 @cython.locals(stream=Stream, state=DeviceState, blocks=list)

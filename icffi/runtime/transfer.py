@@ -19,7 +19,7 @@ from icffi.runtime.stream import Stream
 _copy_in_parallel: Any = None
 
 
-def copy_on_host(destination: int, source: int, nbytes: int) -> int:
+def copy_on_host(destination: int, source: int, nbytes: int, skips_cache: bool = False) -> int:
     global _copy_in_parallel
     if nbytes < 1 << 17:
         memcpy(cython.cast(Address, destination), cython.cast(Address, source), nbytes)
@@ -28,7 +28,7 @@ def copy_on_host(destination: int, source: int, nbytes: int) -> int:
         from icffi.runtime.parallel_copy import copy
 
         _copy_in_parallel = copy
-    _copy_in_parallel(destination, source, nbytes)
+    _copy_in_parallel(destination, source, nbytes, skips_cache)
     return 0
 
 

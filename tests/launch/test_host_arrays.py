@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import icffi
 from icffi import ArgumentValueError
-from icffi.runtime import pinned
+from icffi.runtime import parallel_copy, pinned
 
 # On both sides of each change of route.
 SIZES = [1, 1000, 9001, 70_001, 200_001, 300_001, 1_500_003, 9_000_001]
@@ -96,6 +96,18 @@ def test_only_what_a_successful_kernel_wrote_changes(lib, size):
         lib.set_first(y)
         assert y[0] == 1
         assert np.array_equal(y[1:], ramp(size)[1:])
+
+
+@pytest.mark.parametrize("skips_cache", [False, True])
+def test_a_parallel_copy_moves_exactly_its_bytes(skips_cache):
+    @given(st.integers(0, 20), st.integers(0, 20), st.integers(0, 3000))
+    def check(to, source, size):
+        old, new = np.arange(3020).astype("uint8") | 1, np.zeros(3020, "uint8")
+        parallel_copy.copy(new.ctypes.data + to, old.ctypes.data + source, size, skips_cache)
+        assert np.array_equal(new[to : to + size], old[source : source + size])
+        assert np.count_nonzero(new) == size
+
+    check()
 
 
 @pytest.mark.gpu
