@@ -39,6 +39,8 @@ def test_a_spawned_worker_calls_a_kernel_and_a_library(travelling):
         assert pool.submit(list, travelling).result() == travelling.names
         with pytest.raises(icffi.ArgumentValueError, match="x has 6 elements but y has 2"):
             pool.submit(travelling.axpy, SIX, SIX[:2].copy(), 1.0).result()
+        step = travelling.types.Step(SIX, SIX.copy(), 1.0, travelling.types.Sign.minus)
+        assert pool.submit(travelling.step, step).result() is None
         # The worker keeps one library, however often it is sent.
         for _ in range(2):
             pool.submit(travelling.note, SIX).result()

@@ -60,6 +60,7 @@ SPELLINGS = {
     "dict": lambda lib, x, y: lib.step({"x": x, "y": y, "factor": -2.0, "sign": "minus"}),
     "dataclass": lambda lib, x, y: lib.step(OwnStep(x, y, 2.0)),
     "types": lambda lib, x, y: lib.step(lib.types.Step(x, y, -2.0, lib.types.Sign.minus)),
+    "defaults": lambda lib, x, y: lib.step(lib.types.Step(x, y, 2.0)),
     "list": lambda lib, x, y: lib.spread(x, [y.clone(), y], (5.0, 2.0), None),
     "optional": lambda lib, x, y: lib.spread(x, (y,), [1.0], x),
 }
@@ -301,3 +302,18 @@ def test_reduce_overhead_replays_the_kernels_from_a_cuda_graph(lib, torch, ramp,
         assert torch.equal(function(x), chain(lib, torch)(x))
     assert counters["inductor"]["cudagraph_skips"] == skips
     assert len(list(get_manager(0).get_roots())) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", ["cuda"], indirect=True)
+def test_reduce_overhead_does_not_freeze_a_result(lib, torch, ramp, compiled):
+    def function(x):
+        y = torch.empty_like(x)
+        lib.reverse(x, y)
+        return y, lib.count_notes()
+
+    function = compiled(function, backend="inductor", mode="reduce-overhead")
+    for _ in range(4):
+        lib.note(ramp())
+        y, count = function(ramp(3))
+        assert (y.tolist(), count) == ([3, 2, 1], lib.count_notes())
