@@ -88,7 +88,12 @@ def cases() -> Iterator[Case]:
         for dtype, shape in (F32, (2**26,)), (BF16, (2**27,)), (BF16, (2**27 - 3,)):
             yield Case(label(name, dtype, shape), random(dtype, shape), getattr(ops, name), peer)
     for shape in (32768, 4096), (32767, 4099):
-        yield Case(label("div", BF16, shape), random(BF16, shape, shape), ops.div, torch.div)
+        yield Case(
+            label("div", BF16, shape),
+            lambda s=shape: tuple(x.exp() for x in random(BF16, s, s)()),
+            ops.div,
+            torch.div,
+        )
         yield Case(label("add row", BF16, shape), random(BF16, shape, shape[1]), ops.add, torch.add)
         yield Case(label("mul column", BF16, shape), random(BF16, shape, (shape[0], 1)), ops.mul, torch.mul)
         yield Case(
@@ -166,7 +171,8 @@ def measure(case: Case, rounds: int = 11) -> tuple[int, dict[str, float]]:
     }
     if case.is_compiled:
         ways["compile"] = partial(compiled(case), *inputs)
-    timings = icffi.benchmark(ways, rounds=rounds, warmup=2, cold_l2=True)
+    # Clearing the cache leaves it full of lines to write back. A batch spreads that cost, and the events'.
+    timings = icffi.benchmark(ways, rounds=rounds, warmup=2, batch=4, cold_l2=True)
     return nbytes, {name: timing.median for name, timing in timings.items()}
 
 

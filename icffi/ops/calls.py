@@ -80,6 +80,8 @@ class Call:
 
     def run(self, family: str, name: str, dtype: str | None, *arguments: Any) -> None:
         """Calls the wrapper `<name>_<dtype>` of kernels/<family>."""
+        if self.lead.kind != HOST and self.lead.kind not in TARGETS:
+            raise ArgumentValueError(f"cannot run on DLPack device type {self.lead.kind}")
         target = TARGETS[running_kind() if self.lead.kind == HOST else self.lead.kind]
         self.lead.framework.launch(find_kernel(family, name, dtype, target), arguments)
 

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 
 Array = Any  # NumPy, torch, CuPy, JAX or icffi.DeviceArray
-Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+Shortcut = Callable[[tuple[Any, ...], Any], Any]
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -20,18 +20,20 @@ OPS: dict[str, Callable[..., Any]] = {}
 def op(function: Callable[P, R], shortcut: Shortcut | None = None) -> Callable[P, R]:
     """Names the op in its refusals, and lets torch.compile call it.
 
-    A shortcut is tried first, and returns None for a call that is not for it.
+    `shortcut(args, out)` is tried first, and returns None for a call that is not for it.
     """
     name = function.__name__
+    general: Callable[..., Any] = function
 
-    def entry(*args: Any, **keywords: Any) -> Any:
+    def entry(*args: Any, out: Any = None, **keywords: Any) -> Any:
         if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
             from icffi.ops.compiled import trace
 
-            return trace(name, args, keywords)
+            return trace(name, args, {**keywords, "out": out})
+        if shortcut is not None and not keywords and (result := shortcut(args, out)) is not None:
+            return result
         try:
-            result = None if shortcut is None else shortcut(args, keywords)
-            return function(*args, **keywords) if result is None else result
+            return general(*args, out=out, **keywords)
         except (ArgumentTypeError, ArgumentValueError) as error:
             error.args = (f"ops.{name}: {error}",)
             raise

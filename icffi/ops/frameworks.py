@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from icffi.abi import dtypes
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.launch.dispatch import Kernel
 from icffi.launch.readers import is_instance_of
-from icffi.ops.layouts import Shape
+from icffi.ops.layouts import Shape, dense_strides
 from icffi.runtime.array import DeviceArray, empty
-from icffi.runtime.backend import TARGETS
+from icffi.runtime.backend import KINDS, TARGETS
 
 PAIRS = "float4_e2m1fn_x2"  # torch's dtype; the other frameworks hold such pairs as uint8
 
@@ -55,12 +55,33 @@ class Framework:
         return array
 
 
+@cache
+def _torch_dtype(name: str) -> Any:
+    if not hasattr(sys.modules["torch"], name):
+        raise ArgumentTypeError(f"torch has no dtype {name}" + f": use {PAIRS}" * (name == "float4_e2m1fn"))
+    return getattr(sys.modules["torch"], name)
+
+
+@cache
+def _torch_allocator() -> tuple[Any, Any, Any]:
+    """What Inductor's code allocates with, in half of torch.empty's time; the class that it returns; and a
+    function that gives the device that it uses."""
+    torch = sys.modules["torch"]
+    allocate = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+    current_device = int if torch.cuda.device_count() == 1 else torch.cuda.current_device
+    return allocate, allocate and torch.Tensor, current_device
+
+
+_dense_strides = lru_cache(1024)(dense_strides)
+
+
 class Torch(Framework):
     def empty(self, shape: Shape, dtype: str, like: Any, kind: int, device: int) -> Any:
-        if not hasattr(sys.modules["torch"], dtype):
-            hint = f": use {PAIRS}" if dtype == "float4_e2m1fn" else ""
-            raise ArgumentTypeError(f"torch has no dtype {dtype}{hint}")
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+        if kind == KINDS["cuda"]:
+            allocate, made, current_device = _torch_allocator()
+            if type(like) is made and device == current_device():
+                return allocate(shape, _dense_strides(shape), _torch_dtype(dtype))
+        return like.new_empty(shape, dtype=_torch_dtype(dtype))
 
     def span(self, array: Any, first: int, length: int) -> Any:
         return array.as_strided((length,), (1,))  # torch has no negative strides

@@ -7,7 +7,19 @@ from typing import Any
 
 from icffi.ops.calls import Call
 from icffi.ops.entry import Array, op
-from icffi.ops.layouts import checked_axis
+from icffi.ops.layouts import Shape, checked_axis
+
+
+def _memory_order(strides: Shape, first: int, last: int) -> tuple[Shape, int]:
+    """An order for a view's axes that follows its memory where that leaves the result's order alone, and
+    where the reduced axes, `first` to before `last`, then start."""
+    kept = [*range(first), *range(last, len(strides))]
+    reduced = sorted(range(first, last), key=lambda axis: -abs(strides[axis]))
+    if abs(strides[reduced[-1]]) == 1:
+        first = len(kept)
+    elif first == len(kept) and 1 in strides:
+        first = 0
+    return (*kept[:first], *reduced, *kept[first:]), first
 
 
 def _reduce(
@@ -15,24 +27,17 @@ def _reduce(
 ) -> Array:
     call = Call()
     source = call.input("x", x)
-    shape, axes = source.shape, range(len(source.shape))
-    reduced = list(axes) if axis is None else [checked_axis(axis, shape)]
-    kept = [each for each in axes if each not in reduced]
-    result_shape = tuple(shape[each] if each in kept else 1 for each in (axes if keepdims else kept))
+    shape, order = source.shape, None
+    first = 0 if axis is None else checked_axis(axis, shape)
+    count = len(shape) if axis is None else 1
     dtype = "int64" if name == "sum" and "int" in source.dtype else source.dtype
-    result = call.output(out, result_shape, dtype)
-
-    # The kernel reduces the middle of three axes. A view's are put in the order of its memory where that
-    # leaves the result's order alone.
-    split, order = len([each for each in kept if each < reduced[0]]), None
+    result = call.output(
+        out, shape[:first] + (1,) * (count if keepdims else 0) + shape[first + count :], dtype
+    )
     if source.is_view:
-        strides = [abs(stride) for stride in source.strides]
-        reduced.sort(key=lambda each: -strides[each])
-        split = (
-            len(kept) if strides[reduced[-1]] == 1 else 0 if split == len(kept) and 1 in strides else split
-        )
-        order = (*kept[:split], *reduced, *kept[split:])
-    sizes = [prod(shape[each] for each in group) for group in (kept[:split], reduced, kept[split:])]
+        order, first = _memory_order(source.strides, first, first + count)
+        shape = tuple(shape[each] for each in order)
+    sizes = prod(shape[:first]), prod(shape[first : first + count]), prod(shape[first + count :])
     call.run("reduce", name, source.dtype, *options, *sizes, *source.flat(None, order), *result.flat())
     return call.finish()
 

@@ -1,19 +1,18 @@
 cimport cython
-from libc.stdint cimport int64_t, uint32_t
 
 from icffi.abi.c_types cimport View
-from icffi.launch.readers cimport Reading
 
 @cython.final
 cdef class Alike:
     cdef str name, which
     cdef Py_ssize_t arity
     cdef dict kernels
-    cdef object empty_like
+    cdef tuple last
 
-    @cython.locals(index=Py_ssize_t, nbytes=size_t)
-    cpdef object attempt(self, tuple args, dict keywords)
-    cdef object allocate(self, array, View* view)
+    @cython.locals(index=Py_ssize_t, arrays=Py_ssize_t, nbytes=size_t, known=tuple)
+    cpdef object attempt(self, tuple args, out)
+    @cython.locals(key=cython.longlong, last=tuple)
+    cdef tuple look_up(self, View* view)
 
 @cython.locals(axis=int)
 cdef bint is_alike(View* one, View* other) noexcept

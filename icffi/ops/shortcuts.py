@@ -4,7 +4,6 @@ left to the op itself."""
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import cython
@@ -14,7 +13,7 @@ from cython.cimports.icffi.ops.operands import read_array
 from cython.cimports.icffi.runtime.array import Resident
 
 from icffi.abi import dtypes
-from icffi.errors import Error
+from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.ops import frameworks
 from icffi.ops.libraries import find_kernel
 from icffi.runtime.backend import TARGETS
@@ -23,67 +22,71 @@ FOR_INTEGERS = ("add", "sub", "mul", "relu")
 
 
 class Alike:
-    """For contiguous device arrays of one type, shape and dtype."""
+    """For contiguous device arrays of one type, shape and dtype. The second may be a Python number."""
 
     def __init__(self, name: str, which: str, arity: int) -> None:
         self.name, self.which, self.arity = name, which, arity
-        self.empty_like: Any = None
-        self.kernels: dict[int, tuple[Any, Any]] = {}
+        self.kernels: dict[int, tuple[Any, ...]] = {}
+        self.last: tuple[Any, ...] = (-1,)
 
-    def attempt(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        out = keywords.get("out") if keywords else None
-        if len(args) != self.arity or len(keywords) != (out is not None):
+    def attempt(self, args: tuple[Any, ...], out: Any) -> Any:
+        if len(args) != self.arity:
             return None
-        x = args[0]
-        reader = known_reader(x)
-        if not isinstance(x, Resident) and (reader is None or not reader.is_quick):
+        x, other = args[0], args[-1]
+        arrays = 1 if type(other) is float or type(other) is int else self.arity
+        if type(args[arrays - 1]) is not type(x) or (out is not None and type(out) is not type(x)):
             return None
-        if type(args[-1]) is not type(x) or (out is not None and type(out) is not type(x)):
-            return None
-        # The inputs, and last the output.
+        if not isinstance(x, Resident):
+            reader = known_reader(x)
+            if reader is None or not reader.is_quick:
+                return None
         readings = cython.declare(Reading[3])
-        first, last = cython.address(readings[0].view), cython.address(readings[2].view)
+        first, written = cython.address(readings[0].view), cython.address(readings[2].view)
         try:
-            for index in range(self.arity):
+            for index in range(arrays):
                 read_array(args[index], False, cython.address(readings[index]))
             if out is not None:
                 read_array(out, True, cython.address(readings[2]))
-        except Error:
+            nbytes = first.count * first.item_size
+            for index in range(arrays):
+                view = cython.address(readings[index].view)
+                if first.kind == HOST or not is_alike(view, first):
+                    return None
+                if out is not None:
+                    apart = max(view.address, written.address) - min(view.address, written.address)
+                    if not is_alike(written, view) or 0 < apart < nbytes:
+                        return None
+            _, kernel, which, dtype = self.look_up(first)
+            if kernel is None:
+                return None
+            if out is None:
+                shape = tuple([first.shape[index] for index in range(first.ndim)])
+                out = frameworks.framework_of(x).empty(shape, dtype, x, first.kind, first.device)
+            if self.arity == 1:
+                kernel(which, first.count, x, None, out, None)
+            elif arrays == 1:
+                kernel(which, first.count, x, None, None, None, other, out, None)
+            else:
+                kernel(which, first.count, x, None, other, None, 0, out, None)
+        except (ArgumentTypeError, ArgumentValueError):  # Nothing was launched, and the op will say why.
             return None
-        nbytes = first.count * first.item_size
-        for index in range(self.arity):
-            view = cython.address(readings[index].view)
-            if first.kind == HOST or not is_alike(view, first):
-                return None
-            if out is not None and (
-                not is_alike(last, view)
-                or 0 < max(view.address, last.address) - min(view.address, last.address) < nbytes
-            ):
-                return None
-
-        known = self.kernels.get(first.code << 4 | first.kind)
-        if known is None:
-            dtype = dtypes.name_of(first.code)
-            if "float" not in dtype and self.which not in FOR_INTEGERS:
-                return None
-            kernel = find_kernel("elementwise", self.name, dtype, TARGETS[first.kind])
-            values = kernel.library.types.Operator if self.arity == 2 else kernel.library.types.Activation
-            known = self.kernels[first.code << 4 | first.kind] = kernel, values[self.which]
-        if out is None:
-            out = self.allocate(x, first)
-        kernel, which = known
-        if self.arity == 2:
-            kernel(which, first.count, x, None, args[1], None, 0, out, None)
-        else:
-            kernel(which, first.count, x, None, out, None)
         return out
 
-    def allocate(self, array: Any, view: ViewPointer) -> Any:
-        framework = frameworks.framework_of(array)
-        if framework is frameworks.TORCH:
-            self.empty_like = self.empty_like or sys.modules["torch"].empty_like
-            return self.empty_like(array)
-        return framework.empty(array.shape, dtypes.name_of(view.code), array, view.kind, view.device)
+    def look_up(self, view: ViewPointer) -> tuple[Any, ...]:
+        """A key, the kernel if there is one, its first argument and the dtype's name."""
+        key, last = view.code << 4 | view.kind, self.last
+        if cython.cast(cython.longlong, last[0]) == key:
+            return last
+        if key not in self.kernels:
+            dtype, kernel, which = dtypes.name_of(view.code), None, None
+            if view.kind in TARGETS and ("float" in dtype or self.which in FOR_INTEGERS):
+                kernel = find_kernel("elementwise", self.name, dtype, TARGETS[view.kind])
+                which = getattr(kernel.library.types, "Operator" if self.arity == 2 else "Activation")[
+                    self.which
+                ]
+            self.kernels[key] = key, kernel, which, dtype
+        self.last = last = self.kernels[key]
+        return last
 
 
 def is_alike(one: ViewPointer, other: ViewPointer) -> bool:

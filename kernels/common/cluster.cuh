@@ -6,25 +6,27 @@
 namespace ops {
 
 constexpr int largest_cluster = 8;
+constexpr int most_cluster_teams = 4;  // in a block
 
-// Gives every block of a cluster one value from each. Declare it __shared__, and use it once.
+// Gives each team one value from the same team of every block in the cluster. Declare it __shared__, and use
+// it once.
 //
 // The values travel with an mbarrier's byte count. A cluster barrier would do too, but its fence takes as
 // long as a trip to memory.
 template <class T>
 struct Exchange {
   uint64_t arrived;
-  T of_block[largest_cluster];
+  T of_block[most_cluster_teams][largest_cluster];
 
 #if OPS_ARCH >= 900 && ICFFI_CUDA_VERSION_GE(12, 1)
   // Early in the kernel, so that nobody has to wait for it.
   __device__ void open(int blocks) {
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0 && threadIdx.y == 0) {
       asm volatile(
           "mbarrier.init.shared.b64 [%0], 1;"
           "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
           "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(&arrived)),
-          "r"(blocks * int(sizeof(T)))
+          "r"(blocks * blockDim.y * int(sizeof(T)))
           : "memory");
     }
     __syncwarp();
@@ -42,7 +44,7 @@ struct Exchange {
             : "r"(shared_address(own)), "r"(threadIdx.x));
         return address;
       };
-      uint32_t to = in_peer(&of_block[block]);
+      uint32_t to = in_peer(&of_block[threadIdx.y][block]);
       for (uint32_t word : bit_cast<Lanes<uint32_t, sizeof(T) / 4>>(value).lane) {
         asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to),
                      "r"(word), "r"(in_peer(&arrived))

@@ -4,10 +4,10 @@
 #include "view.cuh"
 
 #ifndef MAP_THREADS
-#define MAP_THREADS 128
+#define MAP_THREADS 256
 #endif
 #ifndef MAP_PACKS
-#define MAP_PACKS 2
+#define MAP_PACKS 1
 #endif
 
 namespace ops {

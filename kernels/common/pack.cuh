@@ -87,6 +87,13 @@ struct alignas(least(N * sizeof(T), 16)) Pack {
   }
 };
 
+template <int N, class T>
+__device__ Lanes<T, N> filled(T value) {
+  Lanes<T, N> lanes;
+  for (int i = 0; i < N; ++i) lanes[i] = value;
+  return lanes;
+}
+
 // function(a[i], rest[i]...) for each lane.
 template <class Function, class T, int N, class... Rest>
 __device__ auto each(Function function, const Lanes<T, N>& a, const Rest&... rest) {
@@ -127,24 +134,28 @@ __device__ Pack<T, N> narrow(const Lanes<From, N>& lanes) {
   }
 }
 
-// N dense numbers at any address, in as few loads as stay within them.
+// N dense numbers at any address, in the widest loads that stay within them.
 template <int N, class T>
 __device__ Pack<T, N> load_unaligned(const T* from) {
-  using Result = Pack<T, N>;
-  if (N == 1 || is_aligned(from, alignof(Result))) return *reinterpret_cast<const Result*>(from);
-  static_assert(sizeof(T) >= 2);
-  Result pack;
-  constexpr int words = Result::words;
-  if (sizeof(T) > 2 || is_aligned(from, 4)) {
-    for (int i = 0; i < words; ++i) pack.word[i] = reinterpret_cast<const uint32_t*>(from)[i];
-  } else {
-    const uint16_t* halves = reinterpret_cast<const uint16_t*>(from);
-    uint32_t low = uint32_t{halves[0]} << 16;
-    for (int i = 0; i < words; ++i) {
-      uint32_t high = i + 1 < words ? reinterpret_cast<const uint32_t*>(halves + 1)[i] : halves[N - 1];
-      pack.word[i] = __funnelshift_r(low, high, 16);
+  Pack<T, N> pack;
+  // Not on the cpu target, where g++ merges the branches and keeps the aligned load.
+  if (N == 1 || (OPS_ARCH && is_aligned(from, alignof(Pack<T, N>)))) {
+    pack = *reinterpret_cast<const Pack<T, N>*>(from);
+  } else if constexpr (sizeof(T) == 2 && N > 1) {
+    // Words, and if the address is odd in halves, one half at each end.
+    int skip = !is_aligned(from, 4);
+    auto* halves = reinterpret_cast<const uint16_t*>(from);
+    auto* words = reinterpret_cast<const uint32_t*>(halves - skip);
+    uint32_t low = skip ? uint32_t{halves[0]} << 16 : words[0];
+    for (int i = 0; i < N / 2; ++i) {
+      uint32_t high = i + 1 < N / 2 ? words[i + 1] : halves[N - 1];
+      pack.word[i] = __funnelshift_r(low, high, 16 * skip);
       low = high;
     }
+  } else {
+    Lanes<T, N> lanes;
+    for (int i = 0; i < N; ++i) lanes[i] = from[i];
+    pack = Pack<T, N>::of(lanes);
   }
   return pack;
 }

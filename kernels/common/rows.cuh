@@ -5,13 +5,14 @@
 // long for a cluster, a second kernel merges them and a third reads the row again.
 //
 // An op has:
-//   Number, Summary                the type of x, and what is known of a segment or a row
-//   x, copies()                    the input View, and how many copies of a segment it needs room for
-//   prepare(segment)               optional: changes the segment before anything reads it
-//   summarize(segment)             the same for all of the team
-//   nothing(), merge(a, b)         the summary of no elements, and of two runs of them
-//   report(row, summary)           optional: called once for each row
-//   out, write(segment, summary)   optional: the output View, and the pass that fills it
+//   Number, Summary           the type of x, and what is known of a segment or a row
+//   x, copies()               the input View, and how many copies of a segment it needs room for
+//   head(segment)             how many of its elements come before the first pack
+//   prepare(segment)          optional: changes the segment before anything reads it
+//   summarize(segment)        the same for all of the team
+//   nothing(), merge(a, b)    the summary of no elements, and of two runs of them
+//   report(row, summary)      optional: called once for each row
+//   write(segment, summary)   optional: the pass that fills the output
 #pragma once
 
 #include "cluster.cuh"
@@ -22,14 +23,11 @@
 #ifndef ROW_SEGMENT
 #define ROW_SEGMENT 32
 #endif
-#ifndef ROW_WHOLE
-#define ROW_WHOLE 32
-#endif
 #ifndef ROW_PACKS
 #define ROW_PACKS 8
 #endif
 #ifndef ROW_BLOCKS
-#define ROW_BLOCKS 2
+#define ROW_BLOCKS 3
 #endif
 #ifndef ROW_UNROLL
 #define ROW_UNROLL 1
@@ -37,11 +35,11 @@
 
 namespace ops {
 
-constexpr int64_t usual_segment_bytes = ROW_SEGMENT
-                                        << 10;    // several fit on a multiprocessor, and take turns to load
-constexpr int64_t most_segment_bytes = 96 << 10;  // what every GPU can give a block
+// Several blocks fit on a multiprocessor, and take turns to load.
+constexpr int64_t usual_block_bytes = ROW_SEGMENT << 10;
+constexpr int64_t most_block_bytes = 96 << 10;  // what every GPU can give
 constexpr int packs_per_thread = ROW_PACKS;
-constexpr int largest_team = 512;
+constexpr int largest_block = 512;
 constexpr int row_unroll = ROW_UNROLL;
 
 template <class Op>
@@ -61,16 +59,48 @@ struct Segment {
 
   static constexpr int64_t room_for(int64_t length) { return length / N + 2; }
 
-  // visit(slot, position) for each of this thread's packs and loose elements.
+  __device__ int packs() const { return unsigned(length - head) / N; }
+
+  // visit(slot, position) for each of this thread's packs, of its loose elements, or of both.
+  template <class Visit>
+  __device__ void for_each_pack(Visit visit) const {
+#pragma unroll row_unroll
+    for (int i = threadIdx.x; i < packs(); i += blockDim.x) visit(slots[2 + i], head + i * N);
+  }
+  template <class Visit>
+  __device__ void for_each_loose(Visit visit) const {
+    auto* loose = reinterpret_cast<Pack<T, 1>*>(slots);
+    int packed = packs() * N;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < length - packed; i += blockDim.x)
+      visit(loose[i], i < head ? i : i + packed);
+  }
   template <class Visit>
   __device__ void for_each(Visit visit) const {
-    int packs = unsigned(length - head) / N;
-#pragma unroll row_unroll
-    for (int i = threadIdx.x; i < packs; i += blockDim.x) visit(slots[2 + i], head + i * N);
-    auto* loose = reinterpret_cast<Pack<T, 1>*>(slots);
-#pragma unroll 1
-    for (int i = threadIdx.x; i < length - packs * N; i += blockDim.x)
-      visit(loose[i], i < head ? i : i + packs * N);
+    for_each_pack(visit);
+    for_each_loose(visit);
+  }
+
+  // The segment's part of an array, or null if that is not dense.
+  template <class U>
+  __device__ U* part_of(const View<U>& view) const {
+    auto place = view.locate(first);
+    return place.step == 1 && place.run >= length ? place.address : nullptr;
+  }
+
+  // The head that aligns an array's packs. If it is not dense, every element is loose.
+  template <class U>
+  __device__ int head_for(const View<U>& view) const {
+    U* part = part_of(view);
+    return part ? least(length, -(reinterpret_cast<uintptr_t>(part) / sizeof(U)) % N) : length;
+  }
+
+  // Returns store(position, pack), for an output that chose the head.
+  template <class U>
+  __device__ auto writer(const View<U>& view) const {
+    return [&view, first = first, part = part_of(view)]<int Size>(int position, Pack<U, Size> pack) {
+      *reinterpret_cast<Pack<U, Size>*>(Size > 1 || part ? part + position : &view[first + position]) = pack;
+    };
   }
 
   // The same place in another copy.
@@ -80,7 +110,15 @@ struct Segment {
   }
 
   __device__ void stage(const View<const T>& from, int copy = 0) const {
-    for_each([&](auto& slot, int position) { from.stage(first + position, twin(slot, copy)); });
+    auto load = [&]<int Size>(Pack<T, Size>& slot, int at) {
+      twin(slot, copy) = from.template load<Size>(first + at);
+    };
+    if (const T* part = part_of(from); part && is_aligned(part + head, sizeof(Pack<T>))) {
+      for_each_pack([&](Pack<T>& slot, int position) { start_copy(&twin(slot, copy), part + position); });
+    } else {
+      for_each_pack(load);
+    }
+    for_each_loose(load);
   }
 
   // Combines term(x) over the whole segment.
@@ -115,13 +153,13 @@ __device__ Summary merge_in_cluster(const Op& op, Exchange<Summary>& exchange, S
   int lane = threadIdx.x % largest_cluster;
   auto merge = [&](Summary a, Summary b) { return op.merge(a, b); };
   Summary summary =
-      warp_reduce(lane < parts ? exchange.of_block[lane] : op.nothing(), merge, largest_cluster);
+      warp_reduce(lane < parts ? exchange.of_block[threadIdx.y][lane] : op.nothing(), merge, largest_cluster);
   // Each lane merged in another order, so all take the first one's rounding.
   return shuffle_words(summary, [](uint32_t word) { return icffi::shuffle(word, 0); });
 }
 
 template <class Op>
-__global__ void __launch_bounds__(largest_team, ROW_BLOCKS)
+__global__ void __launch_bounds__(largest_block, sizeof(typename Op::Number) == 8 ? 2 : ROW_BLOCKS)
     rows_kernel(const __grid_constant__ Op op, Split split, Pass pass, typename Op::Summary* summaries) {
   using T = typename Op::Number;
   extern __shared__ uint4 shared[];
@@ -129,36 +167,29 @@ __global__ void __launch_bounds__(largest_team, ROW_BLOCKS)
   icffi::wait_for_previous();
   bool is_clustered = OPS_ARCH >= 900 && Writes<Op> && pass == Pass::whole && split.parts.value > 1;
   if (is_clustered) exchange.open(split.parts.value);
-  int64_t team = team_index(), row = split.parts.quotient(team), part = team - row * split.parts.value;
-  if (row >= split.rows) return;
+  // The teams of a block take the same part of neighbouring rows. Those past the last row get no elements.
+  int64_t band = split.parts.quotient(blockIdx.x), row = band * blockDim.y + threadIdx.y;
+  int part = blockIdx.x - band * split.parts.value;
+  bool is_real = row < split.rows, is_leader = is_real && threadIdx.x == 0;
 
   Segment<T> segment;
-  segment.column = part * split.length;
-  segment.first = row * split.columns + segment.column;
-  segment.length = least(split.length, split.columns - segment.column);
+  segment.column = int64_t{part} * split.length;
+  segment.first = is_real ? row * split.columns + segment.column : 0;
+  segment.length = is_real ? least(split.length, split.columns - segment.column) : 0;
   segment.room = split.room;
   segment.slots = reinterpret_cast<Pack<T>*>(shared) + threadIdx.y * op.copies() * split.room;
-  // Packs go where the output is aligned, since a split store costs more than a split load.
-  auto to_alignment = [&](const auto& view) {
-    auto* address = view.locate(segment.first).address;
-    return least(segment.length, -(reinterpret_cast<uintptr_t>(address) / sizeof *address) % pack_size<T>);
-  };
-  if constexpr (Writes<Op>) {
-    segment.head = to_alignment(op.out);
-  } else {
-    segment.head = to_alignment(op.x);
-  }
+  segment.head = op.head(segment);
 
   segment.stage(op.x);
   if constexpr (requires { op.prepare(segment); }) op.prepare(segment);
-  typename Op::Summary summary = pass == Pass::write ? summaries[row] : op.summarize(segment);
+  typename Op::Summary summary = pass == Pass::write ? summaries[is_real ? row : 0] : op.summarize(segment);
   if (pass == Pass::summarize) {
-    if (threadIdx.x == 0) summaries[team] = summary;
+    if (is_leader) summaries[row * split.parts.value + part] = summary;
     return;
   }
   if (is_clustered) summary = merge_in_cluster(op, exchange, summary, part, split.parts.value);
   if constexpr (Reports<Op>) {
-    if (part == 0 && threadIdx.x == 0) op.report(row, summary);
+    if (is_leader && part == 0) op.report(row, summary);
   }
   if constexpr (Writes<Op>) {
     finish_copies();
@@ -207,34 +238,37 @@ cudaError_t merge_parts(const icffi::LaunchParams& p, const Op& op, const Summar
   return icffi::launch(config, merge_kernel<Op>, op, of_part, rows, parts, Divisor(inner), of_row);
 }
 
+// With `together` above 1, a block takes that many long rows, so that what the op reads for each column comes
+// from the cache for all but one of them.
 template <class Op>
-cudaError_t over_rows(const icffi::LaunchParams& p, const Op& op, int64_t rows, int64_t columns) {
+cudaError_t over_rows(const icffi::LaunchParams& p, const Op& op, int64_t rows, int64_t columns,
+                      int together = 1) {
   using T = typename Op::Number;
   using Summary = typename Op::Summary;
   constexpr int N = pack_size<T>;
   if (rows == 0) return cudaSuccess;
 
-  int64_t bytes = columns * sizeof(T) * op.copies(), parts = most(divide_up(bytes, usual_segment_bytes), 1);
+  // Cut a row into parts.
+  int64_t bytes = columns * sizeof(T) * op.copies(),
+          parts = most(divide_up(bytes, usual_block_bytes / together), 1);
   bool is_clustered = false;
-  if (bytes <= ROW_WHOLE << 10) parts = 1;
   if (Writes<Op> && parts > 1) {
-    is_clustered = bytes <= largest_cluster * most_segment_bytes && has_clusters(rows_kernel<Op>);
-    if (is_clustered) {
-      parts = least(parts, largest_cluster);
-    } else if (bytes <= most_segment_bytes) {
-      parts = 1;
-    }
+    is_clustered = bytes <= largest_cluster * most_block_bytes && has_clusters(rows_kernel<Op>);
+    if (is_clustered || bytes <= most_block_bytes) parts = is_clustered ? least(parts, largest_cluster) : 1;
   }
   int64_t length = parts == 1 ? columns : divide_up(columns, parts * 8 * N) * 8 * N;  // whole cache lines
   if (parts > 1) parts = divide_up(columns, length);
   Split split{rows, columns, Divisor(parts), int(length), int(Segment<T>::room_for(length))};
 
-  int64_t packs = length / N * op.copies();
-  int64_t team = least(next_power_of_two(divide_up(packs, packs_per_thread)), largest_team);
-  // Fewer than 8 lanes would not cover a cache line, and a few loose elements should not take turns.
-  team = most(team, least(next_power_of_two(packs), 8));
-  icffi::LaunchConfig config = for_teams(p, rows * parts, team);
-  config.shared(config.block.y * op.copies() * split.room * sizeof(Pack<T>));
+  // Fewer than 8 threads would not cover a cache line.
+  int64_t packs = length / N * op.copies(), team_bytes = op.copies() * split.room * sizeof(Pack<T>);
+  int64_t team =
+      most(next_power_of_two(divide_up(packs, packs_per_thread)), least(next_power_of_two(packs), 8));
+  icffi::Extent block = team_block(least(team, largest_block));
+  if (parts > 1 && together * team_bytes <= most_block_bytes)
+    block = {least(team, largest_block / together), least(together, rows)};
+  icffi::LaunchConfig config = icffi::blocks(p, divide_up(rows, block.y) * parts, block);
+  config.shared(block.y * team_bytes).dependent(icffi::Overlap::in_graphs);
   if (is_clustered) config.cluster(parts);
   if (is_clustered || parts == 1)
     return icffi::launch(config, rows_kernel<Op>, op, split, Pass::whole, nullptr);

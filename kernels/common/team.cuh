@@ -1,4 +1,4 @@
-// A team is the threads that differ only in threadIdx.x: part of a warp, or a whole block.
+// A team is the threads that differ only in threadIdx.x: part of a warp, or several warps.
 #pragma once
 
 #include "pack.cuh"
@@ -19,9 +19,10 @@ __device__ T shuffle_words(T value, Shuffle shuffle) {
 // Over each run of `width` lanes, a power of two. All of them get the result.
 template <class T, class Combine>
 __device__ T warp_reduce(T value, Combine combine, int width) {
-  for (int flip = width / 2; flip > 0; flip /= 2) {
-    value =
-        combine(value, shuffle_words(value, [=](uint32_t word) { return icffi::shuffle_xor(word, flip); }));
+#pragma unroll
+  for (int flip = 16; flip > 0; flip /= 2) {
+    auto from_partner = [=](uint32_t word) { return icffi::shuffle_xor(word, flip); };
+    if (flip < width) value = combine(value, shuffle_words(value, from_partner));
   }
   return value;
 }
@@ -29,13 +30,13 @@ __device__ T warp_reduce(T value, Combine combine, int width) {
 // The order depends only on the team's size, so every run gives the same bits.
 template <class T, class Combine>
 __device__ T team_reduce(T value, Combine combine) {
-  value = warp_reduce(value, combine, blockDim.x < 32 ? blockDim.x : 32);
+  value = warp_reduce(value, combine, blockDim.x);
   if (blockDim.x <= 32) return value;
   __shared__ T of_warp[32];
-  int warps = blockDim.x / 32;
-  if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+  int warps = blockDim.x / 32, first = threadIdx.y * warps;
+  if (threadIdx.x % 32 == 0) of_warp[first + threadIdx.x / 32] = value;
   __syncthreads();
-  value = of_warp[threadIdx.x & (warps - 1)];
+  value = of_warp[first + (threadIdx.x & (warps - 1))];
   __syncthreads();
   return warp_reduce(value, combine, warps);
 }

@@ -3,10 +3,6 @@
 
 #include "pack.cuh"
 
-#ifndef OUTLINE
-#define OUTLINE __noinline__
-#endif
-
 namespace ops {
 
 constexpr int most_axes = 8;
@@ -114,80 +110,35 @@ struct View : Axes {
 
   __device__ T& operator[](int64_t index) const { return *locate(index).address; }
 
-  // Whether one access can move N elements, and from where.
-  template <int N>
-  __device__ bool find_pack(int64_t index, T*& address) const {
-    address = ptr + index;
-    if (rank != 0) {
-      Place place = locate(index);
-      if (place.run < N || place.step != 1) return false;
-      address = place.address;
-    }
-    return is_aligned(address, alignof(Pack<Number, N>));
-  }
-
   // Lanes from `count` on are zero.
   template <int N>
   __device__ Pack<Number, N> load(int64_t index, int count = N) const {
-    if constexpr (N == 1) {
-      return Pack<Number, 1>::of({(*this)[index]});
-    } else if (T* address; count == N && find_pack<N>(index, address)) {
-      return *reinterpret_cast<const Pack<Number, N>*>(address);
-    } else {
-      return gather<N>(index, count);
-    }
-  }
-
-  template <int N>
-  __device__ void store(int64_t index, Pack<T, N> pack, int count = N) const {
-    if constexpr (N == 1) {
-      (*this)[index] = pack.lanes()[0];
-    } else if (T* address; count == N && find_pack<N>(index, address)) {
-      *reinterpret_cast<Pack<T, N>*>(address) = pack;
-    } else {
-      scatter(index, pack, count);
-    }
-  }
-
-  // Into shared memory, without waiting where it can. Call finish_copies() before reading the slot.
-  template <int N>
-  __device__ void stage(int64_t index, Pack<Number, N>& slot) const {
-    if constexpr (N == 1) {
-      slot = load<1>(index);
-    } else if (T* address; find_pack<N>(index, address)) {
-      start_copy(&slot, address);
-    } else {
-      slot = gather<N>(index, N);
-    }
-  }
-
- private:
-  // Out of line, so that each kernel holds one copy and builds quickly.
-  template <int N>
-  __device__ OUTLINE Pack<Number, N> gather(int64_t index, int count) const {
     Place place = locate(index);
-    if (count == N && place.run >= N) {
+    Pack<Number, N> pack{};
+    if (N > 1 && (count < N || place.run < N)) {
+#pragma unroll 1
+      for (int i = 0; i < N; ++i) pack.shift_in(i < count ? (*this)[index + i] : Number{});
+    } else if (N == 1 || place.step == 1) {
+      pack = load_unaligned<N>(place.address);
+    } else if (place.step == 0) {
+      pack = pack.of(filled<N>(*place.address));
+    } else {
       Lanes<Number, N> lanes;
 #pragma unroll
-      for (int i = 0; i < N; ++i) lanes[i] = place.address[i * place.step];
-      return Pack<Number, N>::of(lanes);
-    }
-    Pack<Number, N> pack{};
-#pragma unroll 1
-    for (int i = 0; i < N; ++i, --place.run, place.address += place.step) {
-      if (place.run == 0) place = locate(index + i);
-      pack.shift_in(i < count ? *place.address : Number{});
+      for (int i = 0; i < N; ++i, place.address += place.step) lanes[i] = *place.address;
+      pack = pack.of(lanes);
     }
     return pack;
   }
 
   template <int N>
-  __device__ OUTLINE void scatter(int64_t index, Pack<T, N> pack, int count) const {
+  __device__ void store(int64_t index, Pack<T, N> pack, int count = N) const {
     Place place = locate(index);
+    if (count == N && place.run >= N && place.step == 1 && is_aligned(place.address, alignof(Pack<T, N>))) {
+      *reinterpret_cast<Pack<T, N>*>(place.address) = pack;
+    } else {
 #pragma unroll 1
-    for (int i = 0; i < count; ++i, --place.run, place.address += place.step) {
-      if (place.run == 0) place = locate(index + i);
-      *place.address = pack.shift_in(T{});
+      for (int i = 0; i < count; ++i) (*this)[index + i] = pack.shift_in(T{});
     }
   }
 };

@@ -7,6 +7,12 @@ using namespace ops;
 #ifndef TILE_BYTES
 #define TILE_BYTES (sizeof(T) < 4 ? 128 : 256)
 #endif
+#ifndef TILE_LANES
+#define TILE_LANES 16
+#endif
+#ifndef TILE_ALIGN
+#define TILE_ALIGN 32
+#endif
 
 namespace {
 
@@ -14,19 +20,22 @@ namespace {
 template <class T>
 struct Transposition {
   static constexpr int N = pack_size<T>;
-  static constexpr int lanes = 16, lines = 16;  // of threads: along a line of the output, and across lines
+  static constexpr int lanes = sizeof(T) == 1 ? 16 : TILE_LANES,
+                       lines = 16;  // of threads: along a line of the output, and across lines
   static constexpr int tile_rows = lanes * N, tile_columns = TILE_BYTES / sizeof(T);
+  // Two blocks that each wrote half of a 32-byte sector would make the cache fetch it.
+  static constexpr int sector = least(TILE_ALIGN / sizeof(T), lines);
 
   View<const T> x;  // each indexed by batch, giving a matrix's first element
   View<T> out;
   int64_t rows, columns, row_stride, column_stride;
-  int halo;  // 0 if every line of the output is aligned, else N
+  int halo;  // 0 if every line of the output starts a sector, else a sector
   Divisor tiles_down, tiles_across;
 };
 
 template <class T>
-__device__ int past_alignment(const T* address) {
-  return reinterpret_cast<uintptr_t>(address) % 16 / sizeof(T);
+__device__ int past_alignment(const T* address, int elements = pack_size<T>) {
+  return reinterpret_cast<uintptr_t>(address) / sizeof(T) % elements;
 }
 
 // Every global access is an aligned pack, whatever the strides. So each row of the tile starts as far before
@@ -36,7 +45,7 @@ __global__ void __launch_bounds__(Job::lanes* Job::lines) transpose_kernel(const
   constexpr int N = Job::N, pitch = Job::tile_columns / N + 1;
   // Neighbouring threads read rows N apart, which the skew puts in different banks.
   auto start_of = [](unsigned row) { return row * pitch + row / N; };
-  __shared__ Pack<T> tile[(Job::tile_rows + N) * pitch + Job::lanes + 1];
+  __shared__ Pack<T> tile[(Job::tile_rows + Job::sector) * (N * pitch + 1) / N];
   icffi::wait_for_previous();
 
   int64_t band = job.tiles_across.quotient(blockIdx.x), batch = job.tiles_down.quotient(band);
@@ -64,10 +73,10 @@ __global__ void __launch_bounds__(Job::lanes* Job::lines) transpose_kernel(const
     }
   }
 
-  // A thread's lines are a multiple of N apart, so they are aligned alike and read the same rows.
+  // A thread's lines are whole sectors apart, so they are aligned alike and read the same rows.
   int column = threadIdx.x / Job::lanes;
   T* to = &job.out[batch] + (first_column + column) * job.column_stride + first_row;
-  int row = job.halo + threadIdx.x % Job::lanes * N - past_alignment(to);
+  int row = job.halo + threadIdx.x % Job::lanes * N - past_alignment(to, Job::sector);
   Lanes<int, N> places;
 #pragma unroll
   for (int k = 0; k < N; ++k)
@@ -112,9 +121,9 @@ template <class T>
 cudaError_t transpose(const LaunchParams& p, int64_t n, View<const T> x, int across, View<T> out, int down) {
   using Job = Transposition<T>;
   int64_t rows = x.axes[down].size.value, columns = x.axes[across].size.value;
-  bool is_packed = is_aligned(out.ptr, 16);
-  for (int i = 0; i < out.rank; ++i) is_packed &= i == down || out.axes[i].stride % Job::N == 0;
-  int halo = is_packed ? 0 : Job::N;
+  bool is_packed = is_aligned(out.ptr, Job::sector * sizeof(T));
+  for (int i = 0; i < out.rank; ++i) is_packed &= i == down || out.axes[i].stride % Job::sector == 0;
+  int halo = is_packed ? 0 : Job::sector;
   Divisor tiles_down(divide_up(rows + halo, Job::tile_rows)),
       tiles_across(divide_up(columns, Job::tile_columns));
   Job job{x,    out,        rows,        columns, x.axes[down].stride, out.axes[across].stride,

@@ -4,6 +4,10 @@
 using icffi::In, icffi::LaunchParams, icffi::Optional, icffi::Overwrite;
 using namespace ops;
 
+#ifndef TOGETHER
+#define TOGETHER 2
+#endif
+
 namespace {
 
 // rms_norm is layer_norm with the mean taken as zero.
@@ -27,6 +31,11 @@ struct Norm {
   View<T> out, sum;
 
   __host__ __device__ int copies() const { return residual ? 2 : 1; }
+
+  __device__ int head(const Segment<T>& segment) const {
+    int head = segment.head_for(out);
+    return !sum || segment.head_for(sum) == head ? head : segment.length;
+  }
 
   __device__ static Summary nothing() { return {}; }
 
@@ -59,17 +68,17 @@ struct Norm {
 
   __device__ void write(const Segment<T>& segment, Summary row) const {
     W scale = rsqrt(divide_for<T>(row.squares, row.count) + eps), shift = -row.offset * scale;
+    if (sum)
+      segment.for_each([store = segment.writer(sum)](auto slot, int position) { store(position, slot); });
     const T *weights = weight + segment.column, *biases = bias + segment.column;
+    auto store = segment.writer(out);
     segment.for_each([&]<int N>(Pack<T, N> slot, int position) {
-      // Both loads start before either is used.
-      Pack<T, N> w{}, b{};
-      if (weight) w = load_unaligned<N>(weights + position);
-      if (bias) b = load_unaligned<N>(biases + position);
-      if (sum) sum.store(segment.first + position, slot);
-      auto y = each([&](W x) { return (x - row.center) * scale + shift; }, widen(slot));
-      if (weight) y = each([](W x, W factor) { return x * factor; }, y, widen(w));
-      if (bias) y = each(Plus{}, y, widen(b));
-      out.store(segment.first + position, narrow<T>(y));
+      Pack<T, N> w = weight ? load_unaligned<N>(weights + position) : narrow<T>(filled<N>(W{1}));
+      Pack<T, N> b = bias ? load_unaligned<N>(biases + position) : Pack<T, N>{};
+      auto normalise = [&](W x, W factor, W term) {
+        return ((x - row.center) * scale + shift) * factor + term;
+      };
+      store(position, narrow<T>(each(normalise, widen(slot), widen(w), widen(b))));
     });
   }
 };
@@ -92,6 +101,6 @@ struct Norm {
     ICFFI_TRY(op.out.open("out", out, out_layout, n));                                                   \
     if (residual) ICFFI_TRY(op.residual.open("residual", *residual, residual_layout, n));                \
     if (sum) ICFFI_TRY(op.sum.open("sum", *sum, sum_layout, n));                                         \
-    return over_rows(p, op, columns ? rows : 0, columns);                                                \
+    return over_rows(p, op, columns ? rows : 0, columns, weight || bias ? TOGETHER : 1);                 \
   }
 OPS_EACH_FLOAT(NORM)

@@ -20,6 +20,7 @@ struct Softmax {
   View<T> out;
 
   __host__ __device__ static int copies() { return 1; }
+  __device__ int head(const Segment<T>& segment) const { return segment.head_for(out); }
 
   // Not -infinity, so that a segment of masked entries sums to 0 and not to NaN.
   __device__ static Summary nothing() { return {W(sizeof(W) == 8 ? -DBL_MAX : -FLT_MAX), 0}; }
@@ -36,9 +37,10 @@ struct Softmax {
 
   __device__ void write(const Segment<T>& segment, Summary row) const {
     W scale = divide_for<T>(1, row.sum);
+    auto store = segment.writer(out);
     segment.for_each([&](auto slot, int position) {
       auto y = each([&](W x) { return exp_for<T>(x - row.max) * scale; }, widen(slot));
-      out.store(segment.first + position, narrow<T>(y));
+      store(position, narrow<T>(y));
     });
   }
 };

@@ -21,23 +21,24 @@ struct ScaleOfEach : Scales<const void> {
   }
 
   template <int N>
-  __device__ Pack<float, N> load(int64_t index, int count) const {
+  __device__ Lanes<float, N> load(int64_t index, int count) const {
     int64_t row = columns.quotient(index), column = index - row * columns.value;
-    bool share_one = column + N <= columns.value && (column ^ (column + N - 1)) >> column_shift == 0;
-    if (!share_one) return load_each<N>(row, column, count);
-    float scale = at(row, column);
-    return Pack<float, N>::of(each([=](float) { return scale; }, Lanes<float, N>{}));
-  }
-
-  template <int N>
-  __device__ OUTLINE Pack<float, N> load_each(int64_t row, int64_t column, int count) const {
+    if (column + N <= columns.value) {
+      float first = at(row, column);
+      if (columns.value % N == 0) return filled<N>(first);
+      // A pack of an odd row may reach into the next block.
+      float last = at(row, column + N - 1);
+      Lanes<float, N> lanes;
+      for (int i = 0; i < N; ++i) lanes[i] = (int(column) & (N - 1)) + i < N ? first : last;
+      return lanes;
+    }
     Pack<float, N> pack{};
 #pragma unroll 1
     for (int i = 0; i < N; ++i) {
       pack.shift_in(i < count ? at(row, column) : 0);
       if (++column == columns.value) column = 0, ++row;
     }
-    return pack;
+    return pack.lanes();
   }
 };
 
@@ -46,9 +47,8 @@ struct Dequantize {
   Minifloat codec;
 
   template <int N>
-  __device__ Pack<T, N> operator()(Pack<uint8_t, N> codes, Pack<float, N> scales) const {
-    return narrow<T>(
-        each([](float x, float scale) { return x * scale; }, codec.decode(codes), scales.lanes()));
+  __device__ Pack<T, N> operator()(Pack<uint8_t, N> codes, Lanes<float, N> scales) const {
+    return narrow<T>(each([](float x, float scale) { return x * scale; }, codec.decode(codes), scales));
   }
 };
 

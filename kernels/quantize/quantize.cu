@@ -38,6 +38,7 @@ struct QuantizeRows {
   View<float> scales;
 
   __host__ __device__ static int copies() { return 1; }
+  __device__ int head(const Segment<T>& segment) const { return segment.head_for(out); }
   __device__ static float nothing() { return 0; }
   __device__ static float merge(float a, float b) { return Max{}(a, b); }
 
@@ -49,14 +50,40 @@ struct QuantizeRows {
 
   __device__ void write(const Segment<T>& segment, float amax) const {
     Unscale unscale(scale_for(amax, codec));
-    segment.for_each([&](auto slot, int position) {
-      out.store(segment.first + position, codec.encode(each(unscale, widen(slot))));
-    });
+    auto store = segment.writer(out);
+    segment.for_each(
+        [&](auto slot, int position) { store(position, codec.encode(each(unscale, widen(slot)))); });
   }
 };
 
 constexpr int span = 16;  // a thread's elements in one row: a pack of codes
 constexpr int tile_threads = 256, tile_spans = 128 * 128 / span / tile_threads;
+
+// Stores each lane's first `count` bytes, at any address. Where a lane's follow on from those of the lane
+// before, it writes the aligned pack that they share. Byte stores alone would be five times slower.
+__device__ void store_in_warp(uint8_t* to, Pack<uint8_t> own, int count) {
+  auto from_before = [](uint32_t word) { return icffi::shuffle_up(word, 1); };
+  int lane = (threadIdx.y * blockDim.x + threadIdx.x) % 32, skew = reinterpret_cast<uintptr_t>(to) % span;
+  uint8_t* expected = shuffle_words(count == span ? to + span : nullptr, from_before);
+  bool joins = expected == to && count >= span - skew;
+  bool next_joins = icffi::ballot(joins) >> 1 >> lane & 1;
+
+  // The pack starts span - skew bytes into the two lanes' codes. Selects, unlike an index, stay in registers.
+  Pack<uint8_t> both[2] = {shuffle_words(own, from_before), own}, shared;
+  auto words = bit_cast<Lanes<uint32_t, 8>>(both);
+  int start = span - 1 - skew;  // A byte early, so that it is below 16.
+  for (int i = 0; i < 6; ++i) words[i] = start & 8 ? words[i + 2] : words[i];
+  for (int i = 0; i < 5; ++i) words[i] = start & 4 ? words[i + 1] : words[i];
+  for (int i = 0; i < 4; ++i) shared.word[i] = __funnelshift_rc(words[i], words[i + 1], 8 * (start % 4 + 1));
+  if (joins) *reinterpret_cast<Pack<uint8_t>*>(to - skew) = shared;
+
+  uint32_t left_over = ((1 << (next_joins ? span - skew : count)) - 1) & -(1 << (joins ? span - skew : 0));
+  if (left_over == 0) return;
+#pragma unroll
+  for (int i = 0; i < span; ++i) {
+    if (left_over >> i & 1) to[i] = own.lanes()[i];
+  }
+}
 
 // A team keeps one block in its registers, Spans to a thread.
 template <class T, int Spans>
@@ -71,7 +98,7 @@ __global__ void __launch_bounds__(tile_threads)
   int64_t column =
       ((block - band * scales.across.value) << scales.column_shift) + (threadIdx.x & (lanes - 1)) * span;
   int64_t row = Spans == 1 ? band : (band - batch * scales.down.value) * 128 + threadIdx.x / (128 / span);
-  int count = least(scales.columns.value - column, span);
+  int count = least(scales.columns.value - column, span);  // negative past the row's end
   auto is_inside = [&](int i) { return count > 0 && (Spans == 1 || row + i * row_step < scales.rows.value); };
   auto index = [&](int i) {
     return (batch * scales.rows.value + row + i * row_step) * scales.columns.value + column;
@@ -97,10 +124,17 @@ __global__ void __launch_bounds__(tile_threads)
     scales.floats[block] = scale;
   }
   Unscale unscale(scale);
+  bool is_ragged =
+      out.rank == 0 && !out.is_paired && (scales.columns.value % span != 0 || !is_aligned(out.ptr, span));
   // Rolled, with the packs shifting down, so that the encoder is compiled once.
 #pragma unroll 1
   for (int i = 0; i < Spans; ++i) {
-    if (is_inside(i)) out.store(index(i), codec.encode(each(unscale, widen(packs[0]))), count);
+    Pack<uint8_t> codes = codec.encode(each(unscale, widen(packs[0])));
+    if (is_ragged) {
+      store_in_warp(out.ptr + index(i), codes, is_inside(i) ? count : 0);
+    } else if (is_inside(i)) {
+      out.store(index(i), codes, count);
+    }
     for (int k = 0; k + 1 < Spans; ++k) packs[k] = packs[k + 1];
   }
 }

@@ -21,6 +21,9 @@ struct Reduction : Rule {
   View<Result> results;
 
   __host__ __device__ static int copies() { return 1; }
+  __device__ int head(const Segment<Number>& segment) const {
+    return segment.part_of(x) ? segment.head_for(x) : 0;
+  }
 
   __device__ Summary summarize(const Segment<Number>& segment) const {
     auto merge = [&](Summary a, Summary b) { return this->merge(a, b); };
@@ -50,12 +53,16 @@ __global__ void __launch_bounds__(column_threads)
           first = outer * shape.slab + blockIdx.y * shape.band;
   int64_t end = least(first + shape.band, (outer + 1) * shape.slab), at = first + column;
 
-  auto totals = each([&](Summary) { return op.nothing(); }, Lanes<Summary, N>{});
+  auto totals = filled<N>(op.nothing());
   auto take = [&](Summary total, Wide<T> x) { return op.merge(total, op.enter(x)); };
-  for (; at + (column_packs - 1) * shape.width + N <= end; at += column_packs * shape.width) {
+  // The usual case, with no addressing to speak of and several loads in flight.
+  bool is_packed = op.x.rank == 0 && is_aligned(op.x.ptr + at, sizeof(Pack<T>)) && shape.width % N == 0;
+#pragma unroll 1
+  for (; is_packed && at + (column_packs - 1) * shape.width + N <= end; at += column_packs * shape.width) {
     Pack<T> packs[column_packs];
 #pragma unroll
-    for (int i = 0; i < column_packs; ++i) packs[i] = op.x.template load<N>(at + i * shape.width);
+    for (int i = 0; i < column_packs; ++i)
+      packs[i] = *reinterpret_cast<const Pack<T>*>(op.x.ptr + at + i * shape.width);
 #pragma unroll
     for (int i = 0; i < column_packs; ++i) totals = each(take, totals, widen(packs[i]));
   }

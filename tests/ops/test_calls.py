@@ -75,6 +75,18 @@ def test_torch_in_torch_out(torch, tensors, inputs):
         ops.cast(x, "float6_e2m3fn")
 
 
+def test_shortcuts_refuse_as_the_ops_do(target):
+    ints = icffi.zeros(4, "int32")
+    for call, text in [
+        (lambda: ops.add(ints, 0.5), "ops.add: .*scalar"),
+        (lambda: ops.div(ints, ints), "ops.div: takes floats"),
+    ]:
+        with pytest.raises(ArgumentTypeError, match=text):
+            call()
+    with pytest.raises(ArgumentTypeError, match="takes an array"):
+        ops.relu(2.0)
+
+
 def test_torch_views(torch, tensors):
     x = tensors[0]
     for view in x.T, x[3:, 5:-1], x[::3, ::7], x[1].expand(4, 200), x.reshape(7, 10, 200).permute(2, 0, 1):

@@ -5,7 +5,7 @@ from ops.support import FLOATS, LAYOUTS, assert_close, assert_same, random, wide
 from icffi import ops
 
 # For part of a warp, a warp, a block, a cluster (or else one large block), and two passes.
-SHAPES = [(70, 1), (37, 5), (9, 64), (9, 1031), (3, 4096), (3, 9001), (2, 40003), (2, 400009)]
+SHAPES = [(70, 1), (37, 5), (9, 64), (9, 1031), (3, 4096), (3, 9001), (3, 40003), (2, 400009)]
 LONG = [(4, 300), (4, 30011), (4, 200003)]
 
 

@@ -36,6 +36,8 @@ def test_cast_agrees_with_ml_dtypes(device, old):
         x = every_number(old)
         if new.startswith(("float6", "float4")):  # They have no NaN.
             x = x[~np.isnan(x.astype(np.float32))]
+        if new == "float8_e8m0fnu":  # Some versions of ml_dtypes round these up, and not to nearest.
+            x = x[~((x.astype(np.float64) > 2.0**-127) & (x.astype(np.float64) < 1.5 * 2.0**-127))]
         wanted = x.astype(np.float32).astype(numpy_dtype(new))
         assert_same(device.run(ops.cast, x, new, like=wanted), wanted)
 
@@ -93,7 +95,7 @@ def varied(shape, dtype):
 @pytest.mark.parametrize("dtype", FLOATS[:3])
 @pytest.mark.parametrize("scaling", BLOCKS)
 def test_quantize_and_dequantize_are_exact(device, scaling, dtype):
-    for shape in (128, 256), (2, 131, 141), (5, 3), (2, 17008):
+    for shape in (128, 256), (2, 131, 141), (5, 3), (19, 1031), (2, 17008):
         check(device, varied(shape, dtype), scaling)
 
 
