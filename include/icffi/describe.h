@@ -161,12 +161,10 @@ constexpr const Type* type_of = &Described<std::remove_cv_t<T>>::type;
 
 template <class T>
 constexpr Type record(const char* kind, bool plain = false, const Type* element = nullptr) {
-  return {.kind = kind,
-          .size = sizeof(T),
-          .align = alignof(T),
-          .plain = plain,
-          .by_address = !std::is_array_v<T> && !std::is_trivially_copy_constructible_v<T>,
-          .element = element};
+  constexpr bool by_address = !std::is_array_v<T> && !std::is_trivially_copy_constructible_v<T>;
+  Type type{kind, sizeof(T), alignof(T), plain, by_address};
+  type.element = element;  // nvcc 12.0 would drop it from a designated initializer
+  return type;
 }
 
 template <class Holder, class T>
@@ -300,6 +298,9 @@ template <class T>
 struct Described {
   static constexpr Type type = describe(IcffiTag<T>{});
 };
+
+// A buffer that lost its element would pass for one of void, whose length counts bytes.
+static_assert(type_of<In<float>>->element == type_of<float>, "this compiler garbles icffi's descriptions");
 
 }  // namespace
 }  // namespace detail ICFFI_LOCAL
