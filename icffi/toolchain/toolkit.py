@@ -14,6 +14,8 @@ _INSTALL = "install the CUDA toolkit, or get NVIDIA's wheels with `pip install \
 
 def _roots() -> Iterator[Path]:
     """Folders that may hold a toolkit's bin and include, best first."""
+    if nvcc := which(os.environ.get("ICFFI_NVCC", "")):
+        yield nvcc.resolve().parent.parent
     for variable in ("CUDA_HOME", "CUDA_PATH"):
         if folder := os.environ.get(variable):
             yield Path(folder).absolute()
@@ -43,7 +45,8 @@ def find_nvcc() -> Path:
 def find_cuda_include() -> Path:
     """The folder of CUDA's headers, with or without nvcc. From CUDA 13, CCCL is in its sub-folder cccl."""
     for root in _roots():
-        # torch's wheels bring cuda_runtime.h without the crt folder that it includes.
-        if all((root / "include" / name).is_file() for name in ("cuda_runtime.h", "crt/host_config.h")):
-            return root / "include"
+        for folder in (root / "include", *root.glob("targets/*/include")):  # conda has only the second
+            # torch's wheels bring cuda_runtime.h without the crt folder that it includes.
+            if all((folder / name).is_file() for name in ("cuda_runtime.h", "crt/host_config.h")):
+                return folder
     raise BuildError(f"CUDA's headers were not found: {_INSTALL}")

@@ -269,3 +269,17 @@ def test_the_machines_toolkit_comes_before_the_wheels(no_toolkit, tmp_path):
     for program in (wheels / "bin/nvcc", tmp_path / "bin/nvcc"):
         script(program, "")
         assert toolkit.find_nvcc() == program
+
+
+@pytest.mark.parametrize("variable", ["PATH", "ICFFI_NVCC"])
+def test_the_headers_are_those_of_the_chosen_nvcc_in_condas_layout(
+    no_toolkit, tmp_path, monkeypatch, variable
+):
+    headers = tmp_path / "env/targets/x86_64-linux/include"
+    for folder in (headers, tmp_path / "cuda/include"):
+        write(folder / "cuda_runtime.h", "")
+        write(folder / "crt/host_config.h", "")
+    nvcc = tmp_path / "env/bin/nvcc"
+    script(nvcc, "")
+    monkeypatch.setenv(variable, str(nvcc.parent if variable == "PATH" else nvcc))
+    assert toolkit.find_cuda_include() == headers
