@@ -17,7 +17,7 @@ from icffi.launch.library import Library
 from icffi.runtime.backend import running_target
 from icffi.toolchain import cache
 from icffi.toolchain.builder import cached_build
-from icffi.toolchain.options import BuildOptions, Source, StrPath, is_built
+from icffi.toolchain.options import BuildOptions, Source, StrPath, configured_target, is_built
 
 _libraries: dict[SharedObject, Library] = {}
 _files: dict[Library, tuple[int, int]] = {}  # the address and size of each one's mapped file
@@ -33,7 +33,7 @@ def load(source: Source, *, expect: StrPath | None = None, **options: Unpack[Bui
     `expect` names a lock file that the library must be compatible with. The other keywords are icffi.build's.
     """
     if not is_built(source):
-        options["target"] = running_target(options.get("target"))
+        options["target"] = running_target(options.get("target"), configured_target(source))
         source = cached_build(source, **options)
     elif ignored := [name for name, value in options.items() if value is not None and name != "target"]:
         raise ArgumentTypeError(f"{source} is already built, so {ignored[0]}= cannot apply: load its sources")

@@ -134,9 +134,9 @@ def _machine_target() -> str:
     return "cpu"
 
 
-def running_target(target: str | None = None) -> str:
-    """The target for whatever runs: the caller's, else ICFFI_TARGET, else the machine's."""
-    chosen = target or os.environ.get("ICFFI_TARGET") or _machine_target()
+def running_target(target: str | None = None, configured: str | None = None) -> str:
+    """The target for whatever runs: the caller's, ICFFI_TARGET, an icffi.toml's, or else the machine's."""
+    chosen = target or os.environ.get("ICFFI_TARGET") or configured or _machine_target()
     if chosen not in KINDS:
         source = "target" if target else "ICFFI_TARGET"
         raise ArgumentValueError(f"{source} must be one of {', '.join(KINDS)}, got {chosen!r}")

@@ -12,17 +12,9 @@ from setuptools.errors import CompileError
 from icffi.errors import BuildError
 from icffi.toolchain.builder import build
 from icffi.toolchain.nvcc import PORTABLE
-from icffi.toolchain.options import CONFIG_NAME, BuildOptions, parse_config, resolve
+from icffi.toolchain.options import CONFIG_NAME, BuildOptions, configured_target, resolve
 
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".inl")
-
-
-def _configured_target(folder: str) -> str | None:
-    path = Path(folder, CONFIG_NAME)
-    try:
-        return parse_config(path.read_bytes()).get("target") if path.is_file() else None
-    except BuildError as error:
-        raise BuildError(f"{path}: {error}") from None
 
 
 class _BuildKernels(Command):
@@ -44,7 +36,7 @@ class _BuildKernels(Command):
             try:
                 # A wheel runs elsewhere, so this machine's GPUs and ICFFI_TARGET have no say.
                 options = self.options.copy()
-                options["target"] = options.get("target") or _configured_target(folder) or "cuda"
+                options["target"] = options.get("target") or configured_target(folder) or "cuda"
                 options["arch"] = resolve(folder, options).settings.arch or PORTABLE
                 build(folder, output, **options)
             except BuildError as error:

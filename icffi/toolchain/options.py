@@ -185,14 +185,25 @@ def _folder_sources(folder: Path, patterns: Sequence[str] | None) -> list[str]:
     return [str(folder / name) for name in names]
 
 
+def _paths(source: Source) -> tuple[list[str], Path | None]:
+    """What the source names, and the folder if it names just one."""
+    paths = [str(Path(name).absolute()) for name in _texts("sources", source)]
+    return paths, Path(paths[0]).resolve() if len(paths) == 1 and os.path.isdir(paths[0]) else None
+
+
+def configured_target(source: Source) -> str | None:
+    """The target that a folder's icffi.toml names."""
+    _, folder = _paths(source)
+    return None if folder is None else _read_config(folder).get("target")
+
+
 def resolve(source: Source, options: Mapping[str, object]) -> Request:
     """Find the sources and merge the keywords over the folder's icffi.toml."""
     options = {**options, "target": options.get("target") or os.environ.get("ICFFI_TARGET") or None}
     given = _anchored(_checked(options, list(BuildOptions.__annotations__)), Path.cwd())
-    paths = [str(Path(name).absolute()) for name in _texts("sources", source)]
+    paths, folder = _paths(source)
     config: dict[str, Any] = {}
-    if len(paths) == 1 and os.path.isdir(paths[0]):
-        folder = Path(paths[0]).resolve()
+    if folder is not None:
         config = _read_config(folder)
         paths = _folder_sources(folder, config.pop("sources", None))
     if not paths:

@@ -150,3 +150,13 @@ def test_with_no_driver_the_cpu_target_runs_with_one_warning(run_python, monkeyp
     result = run_python(script)
     assert result.stdout == "cpu [0. 0.]\n"
     assert result.stderr.count("there is no NVIDIA driver") == 1
+
+
+def test_the_target_in_icffi_toml_comes_before_the_machines(tmp_path, monkeypatch):
+    monkeypatch.delenv("ICFFI_TARGET", raising=False)
+    (tmp_path / "empty.cu").write_text("#include <icffi.h>\n")
+    for target in ("cpu", "cuda"):
+        (tmp_path / "icffi.toml").write_text(f'target = "{target}"\narch = "sm_80"')
+        assert icffi.load(tmp_path).target == target
+    monkeypatch.setenv("ICFFI_TARGET", "cpu")
+    assert icffi.load(tmp_path).target == "cpu"
