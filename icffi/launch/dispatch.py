@@ -235,6 +235,13 @@ class Plan:
         return job
 
 
+def integer_option(value: Any, what: str) -> int:
+    try:
+        return as_integer(value)
+    except ArgumentTypeError as error:
+        raise ArgumentTypeError(f"{what} {error}") from None
+
+
 def read_extent(value: Any, what: str, extent: Any) -> int:
     sizes = value if type(value) is tuple else tuple(value) if isinstance(value, list | tuple) else (value,)
     if not 1 <= len(sizes) <= 3:
@@ -243,10 +250,7 @@ def read_extent(value: Any, what: str, extent: Any) -> int:
     for axis in range(len(sizes)):
         size = sizes[axis]
         if type(size) is not int:
-            try:
-                size = as_integer(size)
-            except ArgumentTypeError as error:
-                raise ArgumentTypeError(f"{what} {error}") from None
+            size = integer_option(size, what)
         if not 1 <= size <= 0x7FFFFFFF:
             raise ArgumentValueError(f"{what} takes sizes from 1 to 2147483647, got {shown(size)}")
         extent[axis] = size
@@ -268,8 +272,8 @@ def read_geometry(arguments: ArgumentsPointer, params: LaunchParamsPointer) -> i
     shared: Any = (
         cython.cast(object, arguments.shared_mem) if arguments.shared_mem else params.shared_mem_bytes
     )
-    if type(shared) is not int and not hasattr(shared, "__index__"):
-        raise ArgumentTypeError(f"shared_mem takes a number of bytes, got {shown(shared)}")
+    if type(shared) is not int:
+        shared = integer_option(shared, "shared_mem")
     if not 0 <= shared <= 1 << 24:
         raise ArgumentValueError(f"shared_mem takes 0 to the device's limit for a block, got {shown(shared)}")
     params.shared_mem_bytes = shared

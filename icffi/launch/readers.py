@@ -35,7 +35,7 @@ from icffi.abi.scalars import shown
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.launch.torch_state import state_for
 from icffi.runtime.backend import runtime_of
-from icffi.runtime.dlpack import is_immutable, kind_of, no_memory
+from icffi.runtime.dlpack import is_immutable, kind_of, no_memory, refuse_mask
 from icffi.runtime.stream import handle_of
 from icffi.runtime.work import Framework, Use
 
@@ -420,8 +420,7 @@ def is_instance_of(array: Any, module: str, name: str) -> bool:
 
 
 def choose_reader(array: Any) -> Reader:
-    if is_instance_of(array, "numpy.ma", "MaskedArray"):
-        raise ArgumentTypeError("takes a plain array, got a masked one, whose mask the kernel would not see")
+    refuse_mask(array)
     if isinstance(array, np.ndarray):
         return NumPyReader()
     if is_instance_of(array, "torch", "Tensor"):

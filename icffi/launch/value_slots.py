@@ -270,8 +270,6 @@ def on_host(value: Any) -> Any:
         raise ArgumentTypeError(
             "is read on the host, but this array is on a device: copy it to the host first"
         )
-    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-        raise ArgumentTypeError("takes a plain array, got a masked one, whose mask the wrapper would not see")
     if is_exporter:
         return dlpack.as_host_array(value)
     if not PyObject_CheckBuffer(value) or isinstance(value, np.generic):

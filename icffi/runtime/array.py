@@ -19,7 +19,7 @@ from cython.cimports.icffi.runtime.work import new_use
 
 from icffi.abi import dtypes, scalars
 from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError
-from icffi.runtime import dlpack
+from icffi.runtime import dlpack, host_tensors
 from icffi.runtime.backend import KINDS, TARGETS, Backend, running_target, runtime_of
 from icffi.runtime.memory import FREED, Export, Memory
 from icffi.runtime.shapes import as_extents, checked_dtype, checked_shape
@@ -261,6 +261,7 @@ class DeviceArray(Resident):
             perform(MemoryWork([destination, self]), self.stream_of(stream))
         else:
             transfer(self.memory, self.view.address, address_of(host), self.nbytes, False, host)
+        host_tensors.mark_written(destination)
         return destination
 
     def numpy(self) -> NDArray[Any]:
@@ -286,10 +287,13 @@ class DeviceArray(Resident):
     ) -> Any:
         if self.memory.is_freed:
             raise ArgumentValueError(FREED)
+        is_versioned = max_version is not None and max_version[0] >= 1
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if tuple(dl_device) != (CPU, 0) or copy is False:
                 raise BufferError(f"{self} cannot be exported to DLPack device {dl_device} without a copy")
-            return self.numpy().__dlpack__(max_version=max_version)
+            host, view = self.numpy(), self.view
+            view.address, view.kind, view.device, view.read_only = address_of(host), CPU, 0, False
+            return export_view(cython.address(view), host, is_versioned, True)
         array = cython.cast(DeviceArray, self.copy()) if copy else self
         memory = array.memory
         consumer = memory.writer.state.borrow(0 if stream is None or stream == -1 else handle_of(stream))
@@ -300,8 +304,7 @@ class DeviceArray(Resident):
             if stream != -1 and not consumer.is_capturing():
                 memory.order(consumer, True)
         memory.was_exported = True
-        is_versioned = max_version is not None and max_version[0] >= 1
-        return export_view(cython.address(array.view), Export(memory), is_versioned)
+        return export_view(cython.address(array.view), Export(memory), is_versioned, array is not self)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -30,7 +30,7 @@ cdef Imported import_array(array, stream)
 @cython.locals(imported=Imported)
 cdef Imported import_through(DLPackExchangeAPI* api, array)
 @cython.locals(axis=int, dense=int64_t)
-cdef object export_view(View* view, owner, bint is_versioned)
+cdef object export_view(View* view, owner, bint is_versioned, bint is_copy)
 cdef void drop(void* block, void* owner) noexcept with gil
 cdef void delete_managed(DLManagedTensor* managed) noexcept nogil
 cdef void delete_versioned(DLManagedTensorVersioned* versioned) noexcept nogil

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import sys
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -201,8 +202,16 @@ def is_on_host(array: Any) -> bool:
     return bool(kind_of(array) == HOST)
 
 
+def refuse_mask(array: Any) -> None:
+    if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise ArgumentTypeError("takes a plain array, got a masked one, whose mask would be ignored")
+
+
 def as_host_array(array: Any) -> NDArray[Any]:
     """A NumPy view of any host array, or a NumPy array made from a list."""
+    if type(array) is np.ndarray:
+        return array
+    refuse_mask(array)
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
         return np.asarray(array)
     if not is_on_host(array):
@@ -211,7 +220,7 @@ def as_host_array(array: Any) -> NDArray[Any]:
     return host_array(cython.address(imported.view), imported)
 
 
-def export_view(view: ViewPointer, owner: object, is_versioned: bool) -> object:
+def export_view(view: ViewPointer, owner: object, is_versioned: bool, is_copy: bool) -> object:
     """A capsule for a contiguous array. It keeps `owner` alive."""
     is_sub_byte = (view.code >> 8 & 0xFF) * (view.code >> 16) < 8
     if view.code == dtypes.OTHER or (not is_versioned and (view.read_only or is_sub_byte)):
@@ -228,6 +237,7 @@ def export_view(view: ViewPointer, owner: object, is_versioned: bool) -> object:
         versioned.manager = cython.cast(Address, owner)
         versioned.deleter = delete_versioned
         versioned.flags = (_READ_ONLY if view.read_only else 0) | (_PADDED if is_sub_byte else 0)
+        versioned.flags |= _COPIED if is_copy else 0
         tensor = cython.address(versioned.tensor)
     else:
         managed.manager = cython.cast(Address, owner)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cython.cimports.icffi.runtime.staging import plan
 from cython.cimports.icffi.runtime.stream import current_scope
 
-from icffi.errors import CudaError, StateError
+from icffi.errors import ArgumentValueError, CudaError, Error, StateError
 from icffi.runtime.event import Event
 from icffi.runtime.staging import Staging
 from icffi.runtime.stream import Stream
@@ -25,7 +25,7 @@ class Job:
     if TYPE_CHECKING:
         ended: Event
         staging: Staging | None
-        failure: CudaError | None
+        failure: Error | None
         result: Any
         lock: threading.Lock
 
@@ -41,13 +41,16 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Any:
         """Returns what the plain call would. Raises what the work failed with, or WaitTimeoutError."""
-        if self.failure is not None:
-            raise self.failure
         self.ended.wait(timeout)
         with self.lock:
             if self.staging is not None:
-                self.staging.download()
+                try:
+                    self.staging.download()
+                except ArgumentValueError as failure:
+                    self.failure = failure
                 self.staging = None
+        if self.failure is not None:
+            raise self.failure
         return self.result
 
 

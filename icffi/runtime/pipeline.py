@@ -188,7 +188,7 @@ class Pipeline(Work):
     def finish_last_job(self) -> int:
         """Every run shares one device copy of the host arrays."""
         if self.last_job is not None and self.last_end is not None:
-            with suppress(CudaError):  # That is its own job's to report.
+            with suppress(CudaError, ArgumentValueError):  # That is its own job's to report.
                 # A dropped job's outputs would overwrite what the caller has put there since.
                 (self.last_job() or self.last_end).wait()
             self.last_job = self.last_end = None

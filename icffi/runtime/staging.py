@@ -11,7 +11,7 @@ from cython.cimports.icffi.runtime.memory import allocate
 from cython.cimports.icffi.runtime.transfer import copy_on_host, transfer
 
 from icffi.errors import ArgumentValueError
-from icffi.runtime import pinned
+from icffi.runtime import host_tensors, pinned
 from icffi.runtime.memory import Memory
 from icffi.runtime.stream import DeviceState, Stream
 from icffi.runtime.work import Use, Work
@@ -171,7 +171,15 @@ class Staging:
             for use in region.uses:
                 use.memory = region.memory
 
+    def refuse_moved_arrays(self, outputs_only: bool) -> int:
+        for region in self.regions:
+            for use in region.uses:
+                if use.array is not use.host and (use.writes or not outputs_only):
+                    host_tensors.refuse_if_moved(use)
+        return 0
+
     def upload(self) -> None:
+        self.refuse_moved_arrays(False)
         for region in self.regions:
             region.gather()
             if region.reads:
@@ -179,6 +187,7 @@ class Staging:
 
     def download(self) -> None:
         """Only once the work has ended, and ended well."""
+        self.refuse_moved_arrays(True)
         for region in self.regions:
             region.memory.settle(region.memory.writer.state.side_stream("allocation"))
             for use in region.uses:
@@ -192,6 +201,8 @@ class Staging:
                         False,
                         region,
                     )
+                    if use.array is not use.host:
+                        host_tensors.mark_written(use.array)
             region.scatter()
 
     def fits_one_block(self) -> bool:

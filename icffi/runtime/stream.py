@@ -346,6 +346,8 @@ def handle_of(stream: Any) -> int:
         handle = stream.__cuda_stream__()[1]
     elif hasattr(stream, "ptr") and hasattr(stream, "wait_event"):  # CuPy before 14
         handle = stream.ptr
+    elif isinstance(stream, numbers.Integral) and not isinstance(stream, bool):
+        handle = int(stream)
     else:
         raise ArgumentTypeError(
             "stream takes an icffi, torch, CuPy or cuda.core stream or an integer handle, "

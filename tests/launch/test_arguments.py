@@ -23,6 +23,7 @@ def test_positional_and_keyword_arguments(lib):
     assert lib.saxpy(x, y, 1.0) is None
     lib.saxpy(x, y, a=np.float64(2))
     lib.saxpy(a=4, y=y, x=x, grid=None, block=None, stream=None, shared_mem=0)
+    lib.saxpy(x, y, 0, stream=np.uint64(0), shared_mem=np.int32(0))
     lib.saxpy.__call__(x, y=y, a=8)
     assert np.array_equal(y.numpy(), 15 * X)
 
@@ -66,6 +67,7 @@ REFUSALS = [
     (lambda k, x, y: k(x, y, 1, block=2048), ArgumentValueError, "past the limit of 1024 threads"),
     (lambda k, x, y: k(x, y, 1, block=(64, 64)), ArgumentValueError, "past the limit of 1024 threads"),
     (lambda k, x, y: k(x, y, 1, shared_mem=-1), ArgumentValueError, "shared_mem takes"),
+    (lambda k, x, y: k(x, y, 1, shared_mem=np.ones(2, int)), ArgumentTypeError, "shared_mem takes an int"),
     (lambda k, x, y: k(x, y, 1, stream="main"), ArgumentTypeError, "stream takes"),
     (lambda k, x, y: k(x, y, 1, stream=-1), ArgumentValueError, "not a stream's handle"),
     (lambda k, x, y: k(icffi.LaunchParams(), x, y, 1, block=8), ArgumentTypeError, "not both"),

@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import gc
 import pickle
 import time
@@ -280,6 +281,25 @@ def test_an_export_may_ask_for_a_copy(torch):
     array = icffi.to_device(table())
     torch.from_dlpack(array.__dlpack__(copy=True)).zero_()
     assert_array_equal(np.from_dlpack(array, device="cpu"), table())
+
+
+def test_an_exported_copy_is_marked_as_one(target):
+    def flags(**options):
+        capsule = icffi.zeros(4, "bfloat16").__dlpack__(max_version=(1, 0), **options)
+        pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+        return ctypes.c_uint64.from_address(tensor + 24).value
+
+    is_copied = 2
+    assert (flags(), flags(copy=True)) == (0, is_copied)
+    assert flags(dl_device=(1, 0)) == (is_copied if target == "cuda" else 0)
+
+
+def test_a_masked_array_is_refused():
+    masked, array = np.ma.masked_equal(table(), 3), icffi.to_device(table())
+    for copy_with in (icffi.to_device, array.copy_from, array.copy_to):
+        with pytest.raises(icffi.ArgumentTypeError, match="masked"):
+            copy_with(masked)
 
 
 def test_the_cuda_array_interface_is_only_on_cuda(target, request):

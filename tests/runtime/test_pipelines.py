@@ -355,3 +355,27 @@ def test_a_pipeline_runs_inside_a_torch_graph(slow, torch):
     graph.replay()
     graph.replay()
     assert_array_equal(out.cpu(), np.full(8, 2))
+
+
+@pytest.mark.parametrize("direction", ["copy_to", "copy_from"])
+def test_a_recorded_copy_refuses_a_cpu_tensor_that_has_moved(target, torch, direction):
+    array, tensor = icffi.zeros(4), torch.ones(4)
+    with icffi.Pipeline() as pipe:
+        getattr(array, direction)(tensor)
+    tensor.resize_(1 << 20).resize_(4)
+    with pytest.raises(icffi.ArgumentValueError, match="has moved"):
+        pipe.run()
+    pipe.rebind(tensor, tensor)
+    pipe.run()
+    assert array.numpy().tolist() == tensor.tolist()
+
+
+def test_autograd_notices_a_copy_into_a_cpu_tensor(target, torch):
+    array, saved = icffi.zeros(4), torch.ones(4)
+    with icffi.Pipeline() as pipe:
+        array.copy_to(saved)
+    for write in (lambda: array.copy_to(saved), pipe.run):
+        loss = (torch.ones(4, requires_grad=True) * saved).sum()
+        write()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
