@@ -51,7 +51,7 @@ modules: $(INSTALLED)
 
 .venv/installed: pyproject.toml
 	test -x $(RUN) || $(PYTHON) -m venv .venv
-	$(PIP) 'setuptools>=70.1' 'Cython>=3.1' filelock
+	$(PIP) 'setuptools>=70.1' 'Cython>=3.3' filelock
 	$(PIP) --editable '.$(NVCC_EXTRA)'
 	touch $@
 
