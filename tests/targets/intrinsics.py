@@ -59,6 +59,7 @@ EXACT = {
     "__fmaf_rn(x, y, x)": lambda v: rounded(Fraction(v.x * v.y) + Fraction(v.x), f32),
     "__saturatef(x)": lambda v: clamp(v.x, 0, 1),
     "float(h * g)": lambda v: rounded(v.h * v.g, f16),
+    "float(-r + s)": lambda v: rounded(v.s - v.r, bf16),
     "float(__hfma(h, g, h))": lambda v: rounded(v.h * v.g + v.h, f16),
     "float(__hfma_relu(r, s, r))": lambda v: max(rounded(v.r * v.s + v.r, bf16), 0),
     # 7 * 37 lies halfway between two bfloat16 values, and the tiny addend decides.

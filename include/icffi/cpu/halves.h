@@ -23,6 +23,26 @@ H bfloat16_from(long double exact, long double (*whole)(long double)) {
 
 }  // namespace icffi::cpu
 
+// Early CUDA 12 headers lack these on the host, where the operands would silently become floats. A later
+// header's plain function wins over the template.
+#define ICFFI_HALF_OPERATOR(op, assigning)  \
+  template <icffi::cpu::Half H>             \
+  H operator op(const H& a, const H& b) {   \
+    return H(float(a) op float(b));         \
+  }                                         \
+  template <icffi::cpu::Half H>             \
+  H& operator assigning(H& a, const H& b) { \
+    return a = a op b;                      \
+  }
+ICFFI_HALF_OPERATOR(+, +=)
+ICFFI_HALF_OPERATOR(-, -=)
+ICFFI_HALF_OPERATOR(*, *=)
+ICFFI_HALF_OPERATOR(/, /=)
+template <icffi::cpu::Half H>
+H operator-(const H& a) {
+  return H(-float(a));
+}
+
 // The product is exact in a double. An inexact sum is made odd, so that the second rounding is right.
 template <icffi::cpu::Half H>
 H __hfma(H a, H b, H c) {
@@ -102,6 +122,7 @@ ICFFI_EACH_ROUNDING(ICFFI_HALF_CONVERSIONS, uint, unsigned)
 ICFFI_EACH_ROUNDING(ICFFI_HALF_CONVERSIONS, ll, long long)
 ICFFI_EACH_ROUNDING(ICFFI_HALF_CONVERSIONS, ull, unsigned long long)
 
+#undef ICFFI_HALF_OPERATOR
 #undef ICFFI_FUSED_PAIR
 #undef ICFFI_HALF_FUNCTION
 #undef ICFFI_HALF_CONVERSIONS
