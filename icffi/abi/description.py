@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import keyword
 import re
+import unicodedata
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
@@ -122,7 +123,13 @@ class Signature(NamedTuple):
         return f"cudaError_t icffi_{self.name}({self.text})"
 
 
+def as_python_reads(name: str) -> str:
+    """Python normalises the identifiers in its source, so a micro sign arrives as a Greek mu."""
+    return unicodedata.normalize("NFKC", name)
+
+
 def python_name(name: str, reserved: tuple[str, ...] = ()) -> str:
+    name = as_python_reads(name)
     return f"{name}_" if keyword.iskeyword(name) or name in reserved else name
 
 

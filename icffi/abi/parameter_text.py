@@ -2,7 +2,7 @@
 
 import re
 
-_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|[\w$\\]+|::|<<|<=|->|\S""")
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|(?:[\w$\\]|[^\x00-\x7f])+|::|<<|<=|->|\S""")
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\U000([0-9a-fA-F]{5})")
 _OPENERS = {"(": ")", "[": "]", "{": "}"}
 _QUALIFIERS = {

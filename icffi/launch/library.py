@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from icffi.abi.description import as_python_reads
 from icffi.abi.shared_object import SharedObject
 from icffi.errors import LoadError, UnknownKernelError
 
@@ -74,8 +75,16 @@ class Library:
         signatures = map(self.description.signature, self.description.kernel_names)
         return Types(each.type for signature in signatures for each in signature.parameters)
 
+    @cached_property
+    def _respelt(self) -> dict[str, str]:
+        names = (*self._present, *self._absent)
+        return {as_python_reads(name): name for name in names} | {name: name for name in names}
+
     def _plain(self, name: str) -> str:
-        return name if name in self._present or name in self._absent else name.removeprefix("icffi_")
+        if name in self._present or name in self._absent:
+            return name
+        name = name.removeprefix("icffi_")
+        return self._respelt.get(name, name)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._plain(name) in self._present

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from icffi.abi.parameter_text import unescape
 from icffi.errors import BuildError
 
 _CPU = "::icffi::cpu::"
@@ -16,7 +17,7 @@ _KERNEL_SYNTAX = re.compile(r"__global__|__shared__|<<\s*<|threadIdx\.|blockIdx\
 _TOKEN = re.compile(
     r"""(?P<gap>(?:\s|^\#.*)*)
     (?P<token>(?:u8|[uUL])?R"(?P<fence>[^(]*)\((?s:.*?)\)(?P=fence)"
-      |"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+'|\d(?:[\w.]|'\w)*|\w+|::|->|\S|\Z)""",
+      |"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+'|\d(?:[\w.]|'\w)*|(?:\w|\\[uU])+|::|->|\S|\Z)""",
     re.MULTILINE | re.VERBOSE,
 )
 _OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
@@ -42,6 +43,10 @@ def unsupported(file: str, line: int, construct: str, remedy: str = "") -> Build
         f"{file}:{line}: error: the cpu target cannot run {construct}. "
         f"{remedy}, or limit the file with ICFFI_ONLY(cuda)"
     )
+
+
+def _is_identifier(word: str) -> bool:
+    return unescape(word).isidentifier()
 
 
 class _Chunk(NamedTuple):
@@ -209,7 +214,7 @@ class _Rewriter:
 
     def device_variable(self, at: int, head: list[str]) -> None:
         """Without rdc each file has its own, as under nvcc."""
-        name = next((word for word in reversed(head[: [*head, "["].index("[")]) if word.isidentifier()), "")
+        name = next((word for word in reversed(head[: [*head, "["].index("[")]) if _is_identifier(word)), "")
         if "extern" in head:
             self.extern_variables.add(name)
         other_linkage = {"static", "inline", "template", "__shared__"} & set(head)
@@ -244,7 +249,7 @@ class _Rewriter:
         tokens = self.tokens
 
         def is_name(word: str) -> bool:
-            return word.isidentifier() and word not in _BEFORE_A_STATEMENT
+            return _is_identifier(word) and word not in _BEFORE_A_STATEMENT
 
         while True:
             at -= 1
@@ -313,7 +318,7 @@ class _Rewriter:
             elif depth == 0 and (word == "=" or (word == "(" and tokens[at - 1] not in _ATTRIBUTES)):
                 remedy = "Declare it as `__shared__ Type name[size];` with no initializer"
                 raise unsupported(*tokens.place(at), "this form of __shared__ declaration", remedy)
-            elif depth == 0 and word.isidentifier() and word not in _ATTRIBUTES:
+            elif depth == 0 and _is_identifier(word) and word not in _ATTRIBUTES:
                 name = at
 
     def assembly(self, at: int) -> None:
@@ -357,9 +362,9 @@ class _Rewriter:
             "&",
         ):  # a cast: its operand's first name stands for the access
             first = next(i for i in range(end + 1, len(tokens.words) + 1) if tokens[i] not in ("(", "&", "*"))
-            if tokens[first].isidentifier() and tokens[first + 1] not in ("(", "*", "<", "::"):
+            if _is_identifier(tokens[first]) and tokens[first + 1] not in ("(", "*", "<", "::"):
                 self.pause_before(first)
-        elif name.isidentifier() and name not in _TYPE_QUALIFIERS and tokens[end] not in ("(", ">"):
+        elif _is_identifier(name) and name not in _TYPE_QUALIFIERS and tokens[end] not in ("(", ">"):
             is_parameter = self.scopes[-1] not in self.device_code
             stop = self.device_code.stop if is_parameter else tokens.partner.get(self.scopes[-1], end)
             for use in range(end, stop):

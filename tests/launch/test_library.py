@@ -129,7 +129,7 @@ def test_what_is_no_library(tmp_path):
     with pytest.raises(icffi.LoadError, match=r"text\.so"):
         icffi.load(tmp_path / "text.so")
     with pytest.raises(icffi.LoadError, match="description"):
-        icffi.load(np._core._multiarray_umath.__file__)
+        icffi.load(np.random.mtrand.__file__)
     with pytest.raises(icffi.LoadError, match="No such file"):
         icffi.load(tmp_path / "missing.so")
 
@@ -160,3 +160,18 @@ def test_the_target_in_icffi_toml_comes_before_the_machines(tmp_path, monkeypatc
         assert icffi.load(tmp_path).target == target
     monkeypatch.setenv("ICFFI_TARGET", "cpu")
     assert icffi.load(tmp_path).target == "cpu"
+
+
+def test_names_that_python_normalises_can_be_written(on_cpu):
+    micro, decomposed = "\N{MICRO SIGN}", "e\N{COMBINING ACUTE ACCENT}"
+    lib = icffi.load_source(f"""
+        #include <icffi.h>
+        struct Pair {{ int {micro}; }};
+        ICFFI_STRUCT(Pair, {micro})
+        ICFFI_KERNEL(th{decomposed})(icffi::LaunchParams, int {micro}, Pair {decomposed},
+                                     icffi::Result<int> sum) {{
+          sum = {micro} + {decomposed}.{micro};
+          return cudaSuccess;
+        }}""")
+    assert eval(f"lib.th{decomposed}({micro}=1, {decomposed}=lib.types.Pair({micro}=2))") == 3
+    assert lib[f"th{decomposed}"](1, {micro: 2}) == 3

@@ -37,14 +37,14 @@ SAME_NAMES = """\ufeff// Saved on Windows, with an accent: é
 __constant__ int table[1] = {NUMBER};
 template <class T>
 __global__ void kernel(T* out) {
-  __shared__ T staged[NUMBER];
-  staged[NUMBER - 1] = table[0];
+  __shared__ T étagé[NUMBER];
+  étagé[NUMBER - 1] = table[0];
 #ifdef ICFFI_TARGET_CPU
   asm volatile("" ::: "memory");
 #elif __CUDA_ARCH__ >= 800
   asm volatile("membar.cta;");
 #endif
-  *out = staged[NUMBER - 1] + sizeof staged + FROM_FLAGS;
+  *out = étagé[NUMBER - 1] + sizeof étagé + FROM_FLAGS;
 }
 ICFFI_KERNEL(number_NUMBER)(icffi::LaunchParams p, icffi::Out<int> out) {
   kernel<<<1, 1, 0, p.stream>>>(out.ptr);
