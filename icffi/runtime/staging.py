@@ -201,7 +201,7 @@ class Staging:
                         False,
                         region,
                     )
-                    if use.array is not use.host:
+                    if use.framework is None and use.array is not use.host:  # Else the framework was told.
                         host_tensors.mark_written(use.array)
             region.scatter()
 
