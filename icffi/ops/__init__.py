@@ -1,8 +1,10 @@
 """Prebuilt kernels as functions of arrays. Each returns the kind of array it was given, or fills `out=`."""
 
+from icffi.ops.convolutions import conv2d, conv3d
 from icffi.ops.copies import contiguous, transpose
 from icffi.ops.elementwise import add, div, gelu, mul, relu, sigmoid, silu, sub, tanh
 from icffi.ops.norms import layer_norm, rms_norm, softmax
+from icffi.ops.products import matmul, matmul_quantize, scaled_matmul
 from icffi.ops.quantization import cast, dequantize, quantize
 from icffi.ops.reductions import max, min, sum
 
@@ -10,16 +12,21 @@ __all__ = [
     "add",
     "cast",
     "contiguous",
+    "conv2d",
+    "conv3d",
     "dequantize",
     "div",
     "gelu",
     "layer_norm",
+    "matmul",
+    "matmul_quantize",
     "max",
     "min",
     "mul",
     "quantize",
     "relu",
     "rms_norm",
+    "scaled_matmul",
     "sigmoid",
     "silu",
     "softmax",

@@ -32,13 +32,31 @@ class Call:
         """`like` is an input whose dtype it must have."""
         operand = _read(name, array, False)
         if like is not None and operand.dtype != like.dtype:
-            raise ArgumentTypeError(
-                f"{name} must be {like.dtype} too, got {operand.dtype}: nothing is converted, so cast it"
-            )
+            raise _unlike(name, like.dtype, operand.dtype)
         if self.lead is None or (self.lead.kind == HOST and operand.kind != HOST):
             self.lead = operand
         self.inputs.append(operand)
         return operand
+
+    def vector(self, name: str, array: Any, length: int, dtype: str, whose: str) -> Any:
+        """An optional input with an element for each of `whose`, as a contiguous array."""
+        if array is None:
+            return None
+        operand = self.input(name, array)
+        if operand.dtype != dtype:
+            raise _unlike(name, dtype, operand.dtype)
+        if operand.shape != (length,):
+            raise ArgumentValueError(
+                f"{name} has an element for each of {whose}, so it must have {(length,)}; got {operand.shape}"
+            )
+        return self.dense(operand).array if operand.is_view else array
+
+    def dense(self, source: Operand, order: Shape | None = None) -> Operand:
+        """A contiguous copy, with its axes in `order`."""
+        shape = source.shape if order is None else tuple([source.shape[axis] for axis in order])
+        copy = self.new(shape, source.dtype)
+        self.copy(source, copy, order)
+        return copy
 
     def output(
         self, out: Any, shape: Shape, dtype: str, in_place: bool = False, name: str = "out"
@@ -106,6 +124,10 @@ class Call:
             for each in self.outputs
         ]
         return results[0] if len(results) == 1 else tuple(results)
+
+
+def _unlike(name: str, wanted: str, got: str) -> ArgumentTypeError:
+    return ArgumentTypeError(f"{name} must be {wanted} too, got {got}: nothing is converted, so cast it")
 
 
 def _read(name: str, array: Any, writes: bool) -> Operand:

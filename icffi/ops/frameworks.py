@@ -44,6 +44,10 @@ class Framework:
             return np.empty(shape, numpy_dtype(dtype))
         return empty(shape, numpy_dtype(dtype), device=device, target=TARGETS[kind])
 
+    def channels_last(self, shape: Shape, like: Any) -> Any:
+        """A new array whose second axis is the dense one, if that is so of `like`; else None."""
+        return None
+
     def span(self, array: Any, first: int, length: int) -> Any:
         """The run of memory that a view's elements lie in, from `first` elements after the view's start."""
         raise ArgumentValueError(f"a strided {type(array).__name__} cannot be read: make it contiguous first")
@@ -83,6 +87,12 @@ class Torch(Framework):
                 return allocate(shape, _dense_strides(shape), _torch_dtype(dtype))
         return like.new_empty(shape, dtype=_torch_dtype(dtype))
 
+    def channels_last(self, shape: Shape, like: Any) -> Any:
+        if like.stride(1) != 1:
+            return None
+        *strides, _ = dense_strides((shape[0], *shape[2:], shape[1]))
+        return like.new_empty_strided(shape, (strides[0], 1, *strides[1:]))
+
     def span(self, array: Any, first: int, length: int) -> Any:
         return array.as_strided((length,), (1,))  # torch has no negative strides
 
@@ -103,6 +113,12 @@ class CuPy(Framework):
                 return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
             except ValueError as error:
                 raise ArgumentTypeError(f"CuPy cannot hold {dtype}: {error}") from error
+
+    def channels_last(self, shape: Shape, like: Any) -> Any:
+        if like.strides[1] != like.itemsize:
+            return None
+        made = self.empty((shape[0], *shape[2:], shape[1]), like.dtype.name, like, KINDS["cuda"], like.device.id)
+        return sys.modules["cupy"].moveaxis(made, -1, 1)
 
     def span(self, array: Any, first: int, length: int) -> Any:
         return sys.modules["cupy"].ndarray((length,), array.dtype, array.data + first * array.itemsize)

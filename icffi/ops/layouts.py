@@ -36,9 +36,14 @@ def broadcast_shape(a: Shape, b: Shape) -> Shape:
     return tuple(y if x == 1 else x for x, y in pairs)
 
 
-def broadcast_strides(shape: Shape, strides: Shape, rank: int) -> Shape:
-    kept = (0 if extent == 1 else stride for extent, stride in zip(shape, strides, strict=True))
-    return (*[0] * (rank - len(shape)), *kept)
+@lru_cache(1024)
+def layout_of(shape: Shape, strides: Shape | None, wanted: Shape | None, order: Shape | None) -> Layout | None:
+    """Of an array that is broadcast to `wanted`, and then has its axes in `order`."""
+    wanted = shape if wanted is None else wanted
+    kept = [0 if extent == 1 else step for extent, step in zip(shape, strides or dense_strides(shape), strict=True)]
+    steps = [0] * (len(wanted) - len(shape)) + kept
+    axes = range(len(wanted)) if order is None else order
+    return layouts(tuple(wanted[axis] for axis in axes), tuple(steps[axis] for axis in axes))[0]
 
 
 @lru_cache(1024)

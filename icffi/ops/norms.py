@@ -28,26 +28,12 @@ def softmax(x: Array, *, out: Array | None = None) -> Array:
     return call.finish()
 
 
-def _per_column(call: Call, name: str, array: Array | None, x: Operand) -> Array | None:
-    if array is None:
-        return None
-    vector = call.input(name, array, x)
-    if vector.shape != x.shape[-1:]:
-        raise ArgumentValueError(
-            f"x has shape {x.shape}, so {name} must have {x.shape[-1:]}; got {vector.shape}"
-        )
-    if not vector.is_view:
-        return array
-    dense = call.new(vector.shape, vector.dtype)
-    call.copy(vector, dense)
-    return dense.array
-
-
 def _norm(is_centered: bool, x: Array, weight: Any, bias: Any, eps: float, residual: Any, out: Any) -> Any:
     call = Call()
     source = call.input("x", x)
     shape, dtype, sizes = source.shape, source.dtype, _rows_and_columns(source)
-    vectors = _per_column(call, "weight", weight, source), _per_column(call, "bias", bias, source)
+    weight = call.vector("weight", weight, sizes[1], dtype, "x's columns")
+    bias = call.vector("bias", bias, sizes[1], dtype, "x's columns")
     arrays: tuple[Any, ...]
     if residual is None:
         arrays = *source.flat(), None, None, *call.output(out, shape, dtype, True).flat(), None, None
@@ -57,7 +43,7 @@ def _norm(is_centered: bool, x: Array, weight: Any, bias: Any, eps: float, resid
             raise ArgumentValueError(f"x has shape {shape} but residual has {addend.shape}")
         result, total = (call.output(each, shape, dtype, True) for each in pair_of(out))
         arrays = *source.flat(), *addend.flat(), *result.flat(), *total.flat()
-    call.run("norm", "norm", dtype, is_centered, *sizes, eps, *vectors, *arrays)
+    call.run("norm", "norm", dtype, is_centered, *sizes, eps, weight, bias, *arrays)
     return call.finish()
 
 

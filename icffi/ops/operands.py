@@ -23,7 +23,7 @@ from cython.cimports.icffi.runtime.stream import current_scope, default_kind
 from icffi.abi import dtypes
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.ops import frameworks
-from icffi.ops.layouts import Layout, Shape, broadcast_strides, dense_strides, layouts
+from icffi.ops.layouts import Layout, Shape, dense_strides, layout_of
 
 _names: dict[int, str] = {}
 
@@ -76,6 +76,13 @@ class Operand:
     def strides(self) -> Shape:
         return self.view_strides or dense_strides(self.shape)
 
+    @property
+    def is_on_host(self) -> bool:
+        return bool(self.kind == HOST)
+
+    def is_dense_along(self, axis: int) -> bool:
+        return self.shape[axis] == 1 or self.strides[axis] == 1
+
     def overlaps(self, other: Operand) -> bool:
         return self.low < other.high and other.low < self.high
 
@@ -102,11 +109,7 @@ class Operand:
         is_as_it_is = self.view_strides is None and order is None and (shape is None or shape == self.shape)
         if is_as_it_is or self.framework is frameworks.FAKE_TORCH:
             return self.array, None
-        shape = self.shape if shape is None else shape
-        strides = broadcast_strides(self.shape, self.strides, len(shape))
-        if order is not None:
-            shape, strides = tuple([shape[axis] for axis in order]), tuple([strides[axis] for axis in order])
-        return self.buffer(), layouts(shape, strides)[0]
+        return self.buffer(), layout_of(self.shape, self.view_strides, shape, order)
 
 
 def read_array(array: Any, writes: bool, reading: ReadingPointer) -> Any:

@@ -20,6 +20,13 @@
 #define OPS_ARCH 0
 #endif
 
+#ifndef HINTN
+#define HINT ""
+#elif HINTN == 1
+#define HINT ".L2::128B"
+#else
+#define HINT ".L2::256B"
+#endif
 namespace ops {
 
 template <class T>
@@ -28,6 +35,10 @@ constexpr bool is_half = std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfl
 // The type that arithmetic on T is done in.
 template <class T>
 using Wide = std::conditional_t<is_half<std::remove_const_t<T>>, float, std::remove_const_t<T>>;
+
+// What a Hopper-only function returns: nothing if the device is another, or the copy engine cannot address
+// the arrays. The portable kernel then does the work.
+using Attempt = icffi::Optional<cudaError_t>;
 
 // How many T the widest access moves.
 template <class T>
@@ -134,33 +145,46 @@ __device__ Pack<T, N> narrow(const Lanes<From, N>& lanes) {
   }
 }
 
-// N dense numbers at any address, in the widest loads that stay within them.
-template <int N, class T>
-__device__ Pack<T, N> load_unaligned(const T* from) {
-  Pack<T, N> pack;
-  // Not on the cpu target, where g++ merges the branches and keeps the aligned load.
-  if (N == 1 || (OPS_ARCH && is_aligned(from, alignof(Pack<T, N>)))) {
-    pack = *reinterpret_cast<const Pack<T, N>*>(from);
-  } else if constexpr (sizeof(T) == 2 && N > 1) {
-    // Words, and if the address is odd in halves, one half at each end.
-    int skip = !is_aligned(from, 4);
-    auto* halves = reinterpret_cast<const uint16_t*>(from);
-    auto* words = reinterpret_cast<const uint32_t*>(halves - skip);
-    uint32_t low = skip ? uint32_t{halves[0]} << 16 : words[0];
-    for (int i = 0; i < N / 2; ++i) {
-      uint32_t high = i + 1 < N / 2 ? words[i + 1] : halves[N - 1];
-      pack.word[i] = __funnelshift_r(low, high, 16 * skip);
-      low = high;
-    }
-  } else {
-    Lanes<T, N> lanes;
-    for (int i = 0; i < N; ++i) lanes[i] = from[i];
-    pack = Pack<T, N>::of(lanes);
+// The pack that starts `skew` bytes into these words. Selects, unlike an index, keep them in registers.
+template <class Result, int Words>
+__device__ Result window(Lanes<uint32_t, Words> words, int skew) {
+#pragma unroll
+  for (int step = (Words - Result::words) / 2; step > 0; step /= 2) {
+    for (int i = 0; i < Result::words + step; ++i) words[i] = skew & 4 * step ? words[i + step] : words[i];
   }
+  Result pack;
+  for (int i = 0; i < Result::words; ++i) pack.word[i] = __funnelshift_r(words[i], words[i + 1], 8 * skew);
   return pack;
 }
 
-#if OPS_ARCH
+// A run of memory that may be read.
+template <class T>
+struct Span {
+  const T *begin = nullptr, *end = nullptr;
+
+  // N dense numbers at any address in it. Away from its ends, all loads are wide and aligned.
+  template <int N>
+  __device__ Pack<T, N> load(const T* from) const {
+    constexpr int unit = alignof(Pack<T, N>);
+    using Unit = Pack<T, unit / sizeof(T)>;
+    int skew = reinterpret_cast<uintptr_t>(from) % unit;
+    // Not on the cpu target, where g++ merges the branches and keeps the aligned load.
+    if (OPS_ARCH && N > 1 && skew == 0) return *reinterpret_cast<const Pack<T, N>*>(from);
+    if constexpr (N > 1 && unit >= 4) {
+      const T* first = from - skew / sizeof(T);
+      if (first >= begin && first + N + Unit::size <= end) {
+        Lanes<Unit, N / Unit::size + 1> units;
+        for (int i = 0; i <= N / Unit::size; ++i) units[i] = reinterpret_cast<const Unit*>(first)[i];
+        return window<Pack<T, N>>(bit_cast<Lanes<uint32_t, sizeof units / 4>>(units), skew);
+      }
+    }
+    Lanes<T, N> lanes;
+    for (int i = 0; i < N; ++i) lanes[i] = from[i];
+    return Pack<T, N>::of(lanes);
+  }
+};
+
+#ifdef ICFFI_TARGET_CUDA
 __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 #endif
 
@@ -169,10 +193,17 @@ __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_g
 template <class T>
 __device__ void start_copy(Pack<T>* shared, const T* global) {
 #if OPS_ARCH >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global)
+  asm volatile("cp.async.cg.shared.global" HINT " [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global)
                : "memory");
 #else
   *shared = *reinterpret_cast<const Pack<T>*>(global);
+#endif
+}
+
+// Asks for a cache line, and does not wait for it.
+__device__ inline void prefetch([[maybe_unused]] const void* global) {
+#if OPS_ARCH >= 800
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
 #endif
 }
 

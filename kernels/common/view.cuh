@@ -69,6 +69,27 @@ struct Axes {
                   " elements within its buffer of ", length);
     return cudaSuccess;
   }
+
+  // Spells out the one axis of a contiguous array, for take().
+  void unfold(int64_t count) {
+    if (rank == 0 && count > 1) axes[rank++] = {Divisor(count), 1};
+  }
+
+  // Removes the innermost axis of the array's shape, which may have merged with others. False if its elements
+  // are not evenly spaced. An axis of one element gets the stride 0.
+  bool take(int64_t size, int64_t& stride) {
+    stride = 0;
+    if (size <= 1 || rank == 0) return true;
+    if (axes[0].size.value % size != 0) return false;
+    stride = axes[0].stride;
+    if (axes[0].size.value > size) {
+      axes[0] = {Divisor(axes[0].size.value / size), stride * size};
+    } else {
+      for (int i = 1; i < rank; ++i) axes[i - 1] = axes[i];
+      --rank;
+    }
+    return true;
+  }
 };
 
 template <class T>
@@ -81,6 +102,7 @@ struct View : Axes {
   };
 
   T* ptr = nullptr;  // null for an array that was left out
+  Span<Number> memory;
 
   // Refuses a buffer that does not hold `count` elements in that layout. The buffer's own type may be void,
   // or another of T's size.
@@ -89,6 +111,7 @@ struct View : Axes {
                    int64_t count) {
     ptr = reinterpret_cast<T*>(buffer.ptr) + (layout ? layout->offset : 0);
     uint64_t length = std::is_void_v<Item> ? buffer.len / sizeof(T) : buffer.len;
+    memory.begin = reinterpret_cast<T*>(buffer.ptr), memory.end = memory.begin + length;
     return set(name, layout, count, length, is_aligned(ptr, sizeof(T)));
   }
 
@@ -115,17 +138,17 @@ struct View : Axes {
   __device__ Pack<Number, N> load(int64_t index, int count = N) const {
     Place place = locate(index);
     Pack<Number, N> pack{};
-    if (N > 1 && (count < N || place.run < N)) {
+    if (N > 1 && place.run < count) {
 #pragma unroll 1
       for (int i = 0; i < N; ++i) pack.shift_in(i < count ? (*this)[index + i] : Number{});
-    } else if (N == 1 || place.step == 1) {
-      pack = load_unaligned<N>(place.address);
-    } else if (place.step == 0) {
+    } else if (N == 1 || (count == N && place.step == 1)) {
+      pack = memory.template load<N>(place.address);
+    } else if (count == N && place.step == 0) {
       pack = pack.of(filled<N>(*place.address));
     } else {
       Lanes<Number, N> lanes;
 #pragma unroll
-      for (int i = 0; i < N; ++i, place.address += place.step) lanes[i] = *place.address;
+      for (int i = 0; i < N; ++i, place.address += place.step) lanes[i] = i < count ? *place.address : Number{};
       pack = pack.of(lanes);
     }
     return pack;

@@ -26,7 +26,7 @@ struct Norm {
 
   bool is_centered;
   W eps;
-  const T *weight, *bias;  // either may be null
+  Span<T> weight, bias;  // either may be empty
   View<const T> x, residual;
   View<T> out, sum;
 
@@ -49,6 +49,12 @@ struct Norm {
 
   // The sum is rounded to T, as it would be by a separate add.
   __device__ void prepare(const Segment<T>& segment) const {
+#if PREFETCH
+    for (const Span<T>& vector : {weight, bias}) {
+      for (int i = threadIdx.x * (128 / sizeof(T)); vector.begin && i < segment.length; i += blockDim.x * (128 / sizeof(T)))
+        prefetch(vector.begin + segment.column + i);
+    }
+#endif
     if (!residual) return;
     segment.stage(residual, 1);
     finish_copies();
@@ -70,11 +76,11 @@ struct Norm {
     W scale = rsqrt(divide_for<T>(row.squares, row.count) + eps), shift = -row.offset * scale;
     if (sum)
       segment.for_each([store = segment.writer(sum)](auto slot, int position) { store(position, slot); });
-    const T *weights = weight + segment.column, *biases = bias + segment.column;
+    const T *weights = weight.begin + segment.column, *biases = bias.begin + segment.column;
     auto store = segment.writer(out);
     segment.for_each([&]<int N>(Pack<T, N> slot, int position) {
-      Pack<T, N> w = weight ? load_unaligned<N>(weights + position) : narrow<T>(filled<N>(W{1}));
-      Pack<T, N> b = bias ? load_unaligned<N>(biases + position) : Pack<T, N>{};
+      Pack<T, N> w = weight.begin ? weight.template load<N>(weights + position) : narrow<T>(filled<N>(W{1}));
+      Pack<T, N> b = bias.begin ? bias.template load<N>(biases + position) : Pack<T, N>{};
       auto normalise = [&](W x, W factor, W term) {
         return ((x - row.center) * scale + shift) * factor + term;
       };
@@ -96,7 +102,7 @@ struct Norm {
     ICFFI_REQUIRE((!weight || weight->len == columns) && (!bias || bias->len == columns),                \
                   "weight and bias must have ", columns, " elements");                                   \
     int64_t n = count_of(rows, columns);                                                                 \
-    Norm<T> op{is_centered, eps, weight->ptr, bias->ptr};                                                \
+    Norm<T> op{is_centered, eps, {weight->ptr, weight->ptr + weight->len}, {bias->ptr, bias->ptr + bias->len}};                                                \
     ICFFI_TRY(op.x.open("x", x, x_layout, n));                                                           \
     ICFFI_TRY(op.out.open("out", out, out_layout, n));                                                   \
     if (residual) ICFFI_TRY(op.residual.open("residual", *residual, residual_layout, n));                \

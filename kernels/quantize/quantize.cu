@@ -1,7 +1,5 @@
-// quantize: codes = x / scale, where a block's scale brings its largest magnitude to the format's.
-#include <float.h>
-
-#include "../common/rows.cuh"
+// quantize: with a scale for each row or each block.
+#include "../common/quantize.cuh"
 #include "scales.cuh"
 
 using icffi::In, icffi::LaunchParams, icffi::Overwrite;
@@ -9,52 +7,8 @@ using namespace ops;
 
 namespace {
 
-// Never zero, so that a block of zeros gives zeros.
-__device__ float scale_for(float amax, const Minifloat& codec) {
-  return Max{}(amax / codec.largest, FLT_MIN);
-}
-
 // The e8m0 code of the next power of two, so that nothing is clipped.
 __device__ uint8_t power_for(float scale) { return least((__float_as_uint(scale) + 0x007FFFFF) >> 23, 255); }
-
-// x / scale, rounded as a division is, in three instructions: a product, its remainder and a correction.
-struct Unscale {
-  float scale, inverse;
-
-  __device__ explicit Unscale(float scale) : scale(scale), inverse(1 / scale) {}
-  __device__ float operator()(float x) const {
-    float guess = x * inverse;
-    return fmaf(-fmaf(guess, scale, -x), inverse, guess);
-  }
-};
-
-template <class T>
-struct QuantizeRows {
-  using Number = T;
-  using Summary = float;  // the largest magnitude
-  Minifloat codec;
-  View<const T> x;
-  View<uint8_t> out;
-  View<float> scales;
-
-  __host__ __device__ static int copies() { return 1; }
-  __device__ int head(const Segment<T>& segment) const { return segment.head_for(out); }
-  __device__ static float nothing() { return 0; }
-  __device__ static float merge(float a, float b) { return Max{}(a, b); }
-
-  __device__ float summarize(const Segment<T>& segment) const {
-    return segment.reduce(0.0f, Max{}, [](float x) { return fabsf(x); });
-  }
-
-  __device__ void report(int64_t row, float amax) const { scales[row] = scale_for(amax, codec); }
-
-  __device__ void write(const Segment<T>& segment, float amax) const {
-    Unscale unscale(scale_for(amax, codec));
-    auto store = segment.writer(out);
-    segment.for_each(
-        [&](auto slot, int position) { store(position, codec.encode(each(unscale, widen(slot)))); });
-  }
-};
 
 constexpr int span = 16;  // a thread's elements in one row: a pack of codes
 constexpr int tile_threads = 256, tile_spans = 128 * 128 / span / tile_threads;
@@ -67,22 +21,23 @@ __device__ void store_in_warp(uint8_t* to, Pack<uint8_t> own, int count) {
   uint8_t* expected = shuffle_words(count == span ? to + span : nullptr, from_before);
   bool joins = expected == to && count >= span - skew;
   bool next_joins = icffi::ballot(joins) >> 1 >> lane & 1;
+  joins |= skew == 0 && count == span;
 
-  // The pack starts span - skew bytes into the two lanes' codes. Selects, unlike an index, stay in registers.
-  Pack<uint8_t> both[2] = {shuffle_words(own, from_before), own}, shared;
-  auto words = bit_cast<Lanes<uint32_t, 8>>(both);
-  int start = span - 1 - skew;  // A byte early, so that it is below 16.
-  for (int i = 0; i < 6; ++i) words[i] = start & 8 ? words[i + 2] : words[i];
-  for (int i = 0; i < 5; ++i) words[i] = start & 4 ? words[i + 1] : words[i];
-  for (int i = 0; i < 4; ++i) shared.word[i] = __funnelshift_rc(words[i], words[i + 1], 8 * (start % 4 + 1));
+  auto words = bit_cast<Lanes<uint32_t, 8>>(Lanes<Pack<uint8_t>, 2>{{shuffle_words(own, from_before), own}});
+  Pack<uint8_t> shared = skew ? window<Pack<uint8_t>>(words, span - skew) : own;
   if (joins) *reinterpret_cast<Pack<uint8_t>*>(to - skew) = shared;
 
-  uint32_t left_over = ((1 << (next_joins ? span - skew : count)) - 1) & -(1 << (joins ? span - skew : 0));
-  if (left_over == 0) return;
-#pragma unroll
-  for (int i = 0; i < span; ++i) {
-    if (left_over >> i & 1) to[i] = own.lanes()[i];
-  }
+  // What is left goes out in pieces that grow up to a boundary and then shrink, so that each is aligned.
+  int at = joins ? span - skew : 0, end = next_joins ? span - skew : count;
+  if (at >= end) return;
+  auto piece = [&]<class Piece>(Piece, bool is_wanted) {
+    if (!is_wanted || at + int(sizeof(Piece)) > end) return;
+    auto rest = bit_cast<Lanes<uint32_t, 8>>(Lanes<Pack<uint8_t>, 2>{{own, own}});
+    *reinterpret_cast<Piece*>(to + at) = Piece(bit_cast<Lanes<uint64_t, 2>>(window<Pack<uint8_t>>(rest, at))[0]);
+    at += sizeof(Piece);
+  };
+  [&](auto... pieces) { (piece(pieces, (skew + at) & sizeof pieces), ...); }(uint8_t{}, uint16_t{}, uint32_t{}, uint64_t{});
+  [&](auto... pieces) { (piece(pieces, true), ...); }(uint64_t{}, uint32_t{}, uint16_t{}, uint8_t{});
 }
 
 // A team keeps one block in its registers, Spans to a thread.
@@ -105,6 +60,12 @@ __global__ void __launch_bounds__(tile_threads)
   };
 
   Pack<T, span> packs[Spans] = {};
+#if PREFETCH
+#pragma unroll
+  for (int i = 1; i < Spans; ++i) {  // A misaligned load is waited for at once.
+    if (is_inside(i) && x.rank == 0) prefetch(x.ptr + index(i));
+  }
+#endif
 #pragma unroll
   for (int i = 0; i < Spans; ++i) {
     if (is_inside(i)) packs[i] = x.template load<span>(index(i), count);

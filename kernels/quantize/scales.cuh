@@ -1,7 +1,7 @@
 // Which elements of x[batch, rows, columns] share a scale, and where that scale is kept.
 #pragma once
 
-#include "formats.cuh"
+#include "../common/formats.cuh"
 
 namespace ops {
 

@@ -36,6 +36,25 @@ LAYOUTS = {
     "reversed": (same, np.flip),
     "transposed": (lambda shape: shape[::-1], np.transpose),
 }
+# Views that Hopper's copy engine can address.
+ALIGNED_LAYOUTS = {
+    "aligned rows": (lambda shape: (*shape[:-1], shape[-1] + 32), lambda x: x[..., 16:-16]),
+    "channels last": (lambda shape: (shape[0], *shape[2:], shape[1]), lambda x: np.moveaxis(x, -1, 1)),
+}
+
+
+def erf(x):
+    return np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype)
+
+
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "tanh": np.tanh,
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "gelu": lambda x: x * (1 + erf(x * 0.5**0.5)) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh((2 / math.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+}
 
 
 class Spans(Framework):
@@ -50,7 +69,7 @@ class Placed:
     """
 
     def __init__(self, shape, dtype, layout, values=None):
-        parent_shape, view_of = LAYOUTS[layout]
+        parent_shape, view_of = (LAYOUTS | ALIGNED_LAYOUTS)[layout]
         size, start = math.prod(parent_shape(shape)), PADDING + (layout == "misaligned")
         self.view_of = lambda flat: view_of(flat[start : start + size].reshape(parent_shape(shape)))
         dtype = numpy_dtype(dtype)
@@ -139,6 +158,17 @@ def assert_close(actual, formula, *arrays, floor=4, scale=None):
         raise AssertionError(
             f"at {at}: {actual[at]} is not {exact[at]}: {excess[at]:.3g} times the tolerance"
         )
+
+
+def assert_sums(actual, exact, sizes, term_error=0):
+    """For sums in float32 whose terms have the root sum of squares `sizes`, each off by `term_error`."""
+    allowed = (4 * term_error + 2**-15 * (actual.itemsize == 2) + 2**-18) * sizes + 2**-24
+    allowed = allowed + 0.55 * float(ml_dtypes.finfo(actual.dtype).eps) * np.abs(exact)
+    assert actual.shape == exact.shape
+    excess = np.nan_to_num(np.abs(actual.astype(np.float64) - exact) / allowed, nan=np.inf)
+    if (excess > 1).any():
+        at = np.unravel_index(np.argmax(excess), excess.shape)
+        raise AssertionError(f"{(excess > 1).sum()} are off; at {at}: {actual[at]} is not {exact[at]}")
 
 
 def assert_same(actual, expected):

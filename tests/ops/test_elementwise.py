@@ -1,29 +1,14 @@
-import math
 import operator
 
 import numpy as np
 import pytest
-from ops.support import FLOATS, INTEGERS, LAYOUTS, assert_close, assert_same, random, wide
+from ops.support import ACTIVATIONS, FLOATS, INTEGERS, LAYOUTS, assert_close, assert_same, random, wide
 
 from icffi import ops
 from icffi.abi.dtypes import numpy_dtype
 
 OPERATORS = {ops.add: operator.add, ops.sub: operator.sub, ops.mul: operator.mul, ops.div: operator.truediv}
 SPECIALS = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 1e-6, 60000, -60000, 100, -100, 20, -20]
-
-
-def erf(x):
-    return np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype)
-
-
-ACTIVATIONS = {
-    "relu": lambda x: np.maximum(x, 0),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "tanh": np.tanh,
-    "silu": lambda x: x / (1 + np.exp(-x)),
-    "gelu": lambda x: x * (1 + erf(x * 0.5**0.5)) / 2,
-    "gelu_tanh": lambda x: x * (1 + np.tanh((2 / math.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
-}
 
 
 def expected(function, a, b):

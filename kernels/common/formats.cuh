@@ -1,8 +1,8 @@
 // Every float format, chosen at run time. Those of one size share a kernel, which keeps the build short.
 #pragma once
 
-#include "../common/math.cuh"
-#include "../common/view.cuh"
+#include "math.cuh"
+#include "view.cuh"
 
 namespace ops {
 
@@ -73,7 +73,7 @@ struct Minifloat {
   float overflow;  // the value that its code for an overflow would have, were that a number
   uint32_t nan;    // the code that NaN becomes
 
-  static Minifloat of(Format format) {
+  __host__ __device__ static Minifloat of(Format format) {
     // clang-format off
     switch (format) {
       case Format::float8_e4m3fn:  return {format, 8, 3,  7,   448,   480, 0x7F};  // overflows to NaN

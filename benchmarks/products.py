@@ -1,0 +1,169 @@
+"""Matrix products and convolutions beside cuBLAS and cuDNN: python -m benchmarks.products [group ...]"""
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import prod
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+
+import icffi
+from icffi import ops
+
+BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
+# M, N and K of x[M, K] @ weight[N, K].T
+LINEAR = {
+    "square": [(4096, 4096, 4096), (8192, 8192, 8192), (2048, 2048, 2048)],
+    "DeepSeek": [(4096, 7168, 2048), (64, 7168, 16384), (128, 24576, 1536), (2048, 4096, 7168), (16, 7168, 2048)],
+    "Llama 8B": [(1, 4096, 4096), (16, 6144, 4096), (32, 28672, 4096), (256, 4096, 14336), (512, 6144, 4096)],
+    "Llama 70B": [(8, 8192, 28672), (1024, 10240, 8192), (3000, 8192, 8192)],
+}
+# The shapes of a and b, both row-major.
+PLAIN = {
+    "square": [((4096, 4096), (4096, 4096))],
+    "ResNet": [((50176, 512), (512, 128)), ((64, 2048), (2048, 1000))],
+    "batched": [((32, 1024, 128), (32, 128, 1024)), ((8, 512, 2048), (8, 2048, 1408))],
+}
+# Images, channels, extents, filters, taps and stride.
+CONVOLUTIONS = {
+    "ResNet": [
+        (64, 64, (56, 56), 64, 3, 1),
+        (64, 256, (14, 14), 256, 3, 1),
+        (64, 3, (224, 224), 64, 7, 2),
+        (64, 128, (28, 28), 128, 3, 1),
+        (64, 512, (7, 7), 512, 3, 1),
+        (64, 256, (56, 56), 64, 1, 1),
+        (64, 128, (56, 56), 128, 3, 2),
+        (1, 256, (14, 14), 256, 3, 1),
+    ],
+    "diffusion": [(8, 320, (64, 64), 320, 3, 1), (2, 1280, (16, 16), 1280, 3, 1)],
+    "3-D U-Net": [(2, 32, (64, 64, 64), 64, 3, 1), (2, 128, (32, 32, 32), 128, 3, 1), (2, 256, (16, 16, 16), 256, 3, 1)],
+}
+
+
+class Case(NamedTuple):
+    name: str
+    flop: int
+    ours: Callable[[], Any]
+    peers: dict[str, Callable[[], Any]]  # the first also gives the right answer
+
+
+def random(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, device="cuda", dtype=BF16)
+
+
+def each_of(table: dict[str, list[Any]]) -> Iterator[tuple[str, Any]]:
+    return ((model, shape) for model, shapes in table.items() for shape in shapes)
+
+
+def matmul() -> Iterator[Case]:
+    def case(name: str, a: torch.Tensor, b: torch.Tensor) -> Case:
+        return Case(name, 2 * a.numel() * b.shape[-1], partial(ops.matmul, a, b), {"cuBLAS": partial(torch.matmul, a, b)})
+
+    for model, (m, n, k) in each_of(LINEAR):
+        yield case(f"{model} {m}x{n}x{k}", random(m, k), random(n, k).T)
+    for model, (a, b) in each_of(PLAIN):
+        yield case(f"{model} {a} @ {b}", random(*a), random(*b))
+
+
+def scaled(scalings: tuple[str, str]) -> Iterator[Case]:
+    for model, (m, n, k) in each_of(LINEAR):
+        if scalings[0] == "1x128" and m % 4:  # cuBLASLt refuses those.
+            continue
+        (a, scale_a), (w, scale_w) = ops.quantize(random(m, k), scalings[0]), ops.quantize(random(n, k), scalings[1])
+        # cuBLASLt wants a's scales column-major.
+        theirs = scale_a.T.contiguous().T if scale_a.ndim else scale_a
+        scale_b = scale_w.T if scale_w.ndim else scale_w
+        peer = partial(torch._scaled_mm, a, w.T, theirs, scale_b, out_dtype=BF16)
+        yield Case(f"{model} {m}x{n}x{k}", 2 * m * n * k, partial(ops.scaled_matmul, a, w.T, scale_a, scale_b), {"cuBLASLt": peer})
+
+
+def quantized_product(a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    product = a @ b
+    scales = product.abs().amax((1, 2)).float() / 448
+    return (product / scales[:, None, None]).to(E4M3), scales
+
+
+def matmul_quantize() -> Iterator[Case]:
+    for batch, m in (4096, 256), (8192, 128), (16384, 64), (512, 256), (3001, 200):
+        arrays = random(batch, m, 128), random(128, 128)
+        torch.compiler.reset()
+        compiled = torch.compile(quantized_product, dynamic=False)
+        peers = {"eager": partial(quantized_product, *arrays), "compile": partial(compiled, *arrays)}
+        yield Case(f"{batch}x{m}x128x128", 2 * batch * m * 128 * 128, partial(ops.matmul_quantize, *arrays), peers)
+
+
+def conv() -> Iterator[Case]:
+    torch.backends.cudnn.benchmark = True
+    for model, (images, channels, extents, filters, taps, stride) in each_of(CONVOLUTIONS):
+        x = random(images, *extents, channels).movedim(-1, 1)
+        weight, bias = random(filters, *[taps] * len(extents), channels).movedim(-1, 1), random(filters)
+        ours, theirs = (ops.conv2d, F.conv2d) if len(extents) == 2 else (ops.conv3d, F.conv3d)
+        with_bias = partial(theirs, x, weight, bias, stride, taps // 2)
+        peers = {
+            "eager": lambda with_bias=with_bias: with_bias().relu_(),
+            "bare cuDNN": partial(theirs, x, weight, None, stride, taps // 2),
+        }
+        name = f"{model} n{images} c{channels} {'x'.join(map(str, extents))} k{filters} r{taps} s{stride}"
+        flop = 2 * images * prod(extent // stride for extent in extents) * weight.numel()
+        yield Case(name, flop, partial(ours, x, weight, bias, stride, taps // 2, 1, "relu"), peers)
+
+
+GROUPS = {
+    "matmul": matmul,
+    "fp8-tensor": partial(scaled, ("tensor", "tensor")),
+    "fp8-block": partial(scaled, ("1x128", "128x128")),
+    "matmul_quantize": matmul_quantize,
+    "conv": conv,
+}
+
+
+def check(case: Case) -> None:
+    results = case.ours(), next(iter(case.peers.values()))()
+    for ours, peer in zip(*[each if isinstance(each, tuple) else (each,) for each in results], strict=True):
+        error = torch.dist(ours.float(), peer.float()) / peer.float().norm()
+        assert error < 1e-2, f"{case.name}: the relative error is {error}"
+
+
+def report(title: str, cases: Iterator[Case]) -> None:
+    print(f"-- {title}")
+    ratios: dict[str, list[float]] = {}
+    for case in cases:
+        check(case)
+        timings = icffi.benchmark({"ours": case.ours, **case.peers}, rounds=15, cold_l2=True)
+        seconds = timings["ours"].median
+        line = f"{case.name:52} {seconds * 1e6:8.1f} µs {case.flop / seconds / 1e12:5.0f} TFLOP/s"
+        for peer in case.peers:
+            ratios.setdefault(peer, []).append(timings[peer].median / seconds)
+            line += f" {ratios[peer][-1]:5.2f}x {peer}"
+        print(line, flush=True)
+    for peer, each in ratios.items():
+        print(f"against {peer}: geometric mean {geometric_mean(each):.2f}x, least {min(each):.2f}x")
+
+
+def report_host_time() -> None:
+    def calls(function: Callable[..., Any], sets: list[Any]) -> None:
+        for a, b in sets:
+            function(a, b)
+
+    for name, make in {
+        "a @ b": lambda: (random(64, 64), random(64, 64)),
+        "x[B, T, K] @ weight.T": lambda: (random(4, 8, 128), random(256, 128).T),
+    }.items():
+        sets = [make() for _ in range(8)] * 25
+        ways = {"ours": partial(calls, ops.matmul, sets), "torch": partial(calls, torch.matmul, sets)}
+        ours, peer = (each.median / len(sets) * 1e6 for each in icffi.benchmark(ways, rounds=21, clock="host").values())
+        print(f"{name}: {ours:.2f} host µs; torch.matmul {peer:.2f}; {peer / ours:.2f}x")
+
+
+def main() -> None:
+    print(torch.cuda.get_device_name(), "torch", torch.__version__)
+    for name in sys.argv[1:] or ["host", *GROUPS]:
+        report_host_time() if name == "host" else report(name, GROUPS[name]())
+
+
+if __name__ == "__main__":
+    main()

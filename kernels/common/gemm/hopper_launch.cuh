@@ -1,0 +1,99 @@
+// Chooses a Tiling for the Hopper main loop, lays out its shared memory and starts it.
+#pragma once
+
+#include "../hopper/device.cuh"
+#include "hopper_matrix.cuh"
+
+namespace ops::hopper {
+
+struct Extents {
+  int64_t batch, rows, columns, steps;
+
+  int64_t down(const Tiling& tiling) const { return divide_up(rows, tiling.rows * tiling.pair); }
+  int64_t across(const Tiling& tiling) const { return divide_up(columns, tiling.columns); }
+  int64_t units(const Tiling& tiling) const { return batch * down(tiling) * across(tiling); }
+};
+
+// In cycles. A step takes as long as the slower of its arithmetic and its loads.
+inline float estimate(const Extents& job, const Tiling& tiling, const Device& device) {
+  float units = job.units(tiling), room = device.clusters[tiling.pair * tiling.splits];
+  float lines = rows_to_fetch(tiling.rows, job.rows) + float(tiling.columns) / tiling.pair;
+  float step = fmaxf(tiling.rows * tiling.columns / 32.0f, lines * 3.0f);
+  float tile = ceilf(float(job.steps) / tiling.splits) * step + tiling.rows * tiling.columns / 24.0f + 300;
+  return ceilf(units / room) * tile + (tiling.splits > 1 ? 2000 + 300 * tiling.splits : 0) + (tiling.pair - 1) * 500;
+}
+
+// A split tile uses the stages for its sums, so its blocks can take no second one.
+inline bool is_possible(const Extents& job, const Tiling& tiling, const Device& device) {
+  if (tiling.splits == 1) return (tiling.pair == 1 || tiling.pair == 2) && device.clusters[tiling.pair] > 0;
+  return tiling.pair == 1 && tiling.splits > 1 && tiling.splits <= least(most_cluster_blocks, job.steps) &&
+         device.clusters[tiling.splits] > 0;
+}
+
+template <class... Shape>
+struct Tiles {
+  static Tiling choose(const Extents& job, const Device& device) {
+    Tiling best{};
+    float least_time = INFINITY;
+    for (Tiling tiling : {Tiling{Shape::rows, Shape::columns, 1, 1}...}) {
+      auto consider = [&](int pair, int splits) {
+        Tiling candidate{tiling.rows, tiling.columns, pair, splits};
+        float time = is_possible(job, candidate, device) ? estimate(job, candidate, device) : INFINITY;
+        if (time < least_time) best = candidate, least_time = time;
+      };
+      consider(1, 1);
+      if (job.rows > tiling.rows) consider(2, 1);
+      int64_t tiles = job.units(tiling);
+      for (int splits = 2; splits <= least(most_cluster_blocks, job.steps / 4); ++splits) {
+        if (tiles <= device.clusters[splits]) consider(1, splits);
+      }
+    }
+    return best;
+  }
+
+  // open(tiling) makes the job's loads.
+  template <class Job, class Open>
+  static cudaError_t launch(const icffi::LaunchParams& p, Job& job, const Extents& extents,
+                            const icffi::Optional<Tiling>& given, Open open) {
+    const Device& device = current_device();
+    Tiling tiling = given ? *given : choose(extents, device);
+    void (*kernel)(Job, Schedule, Memory) = nullptr;
+    int warps = 0;
+    auto match = [&]<class Each>(Each) {
+      if (tiling.rows == Each::rows && tiling.columns == Each::columns) kernel = gemm_kernel<Each, Job>, warps = Each::warps;
+    };
+    (match(Shape{}), ...);
+    ICFFI_REQUIRE(kernel && is_possible(extents, tiling, device), "there is no such tiling");
+    ICFFI_TRY(open(tiling));
+
+    Memory memory{.a_bytes = job.a.bytes, .stage_bytes = job.a.bytes + job.b.bytes};
+    int staging = warps * job.epilogue.staging_bytes, beside = job.math.extra_bytes + Ring::bytes_per_stage;
+    memory.stages = least((shared_bytes - staging) / (memory.stage_bytes + beside), 16);
+    memory.staging = memory.stages * memory.stage_bytes;
+    memory.extras = memory.staging + staging;
+    memory.barriers = memory.extras + memory.stages * job.math.extra_bytes;
+    memory.bytes = memory.barriers + memory.stages * Ring::bytes_per_stage;
+
+    int64_t units = extents.units(tiling), cluster = tiling.pair * tiling.splits;
+    ICFFI_REQUIRE(units <= INT32_MAX, "the product has too many tiles: ", units);
+    Schedule schedule{tiling, unsigned(units), unsigned(extents.down(tiling)), unsigned(extents.across(tiling)),
+                      int(extents.steps)};
+    int64_t clusters = tiling.splits > 1 ? units : least(units, device.clusters[cluster]);
+    icffi::LaunchConfig config = icffi::blocks(p, clusters * cluster, 32 * warps + group_threads).shared(memory.bytes);
+    if (cluster > 1) config.cluster(cluster);
+    // A short kernel gains more from the cached graph's quicker launch than from an early start.
+    bool is_short = cluster == 1 && estimate(extents, tiling, device) < 4000;
+    config.dependent(is_short ? icffi::Overlap::in_graphs : icffi::Overlap::always);
+    return icffi::launch(config, kernel, job, schedule, memory);
+  }
+};
+
+template <class A, class B, class Math, class Epilogue>
+struct Job {
+  A a;
+  B b;
+  Math math;
+  Epilogue epilogue;
+};
+
+}  // namespace ops::hopper

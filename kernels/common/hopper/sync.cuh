@@ -1,0 +1,122 @@
+// How Hopper's warps, blocks and copy engine wait for each other.
+#pragma once
+
+#include "../pack.cuh"
+
+namespace ops::hopper {
+
+using Shared = uint32_t;  // an address in shared memory
+
+constexpr int group_threads = 128;  // of a warpgroup
+constexpr int shared_bytes = 227 << 10;
+
+// The compiler then knows that the whole warp agrees, and keeps what follows from it in uniform registers.
+__device__ inline int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
+// True in one lane of a converged warp, always the same.
+__device__ inline bool is_elected() {
+  uint32_t elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
+__device__ inline Shared in_block(Shared own, int rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(own) : "r"(rank));
+  return own;
+}
+
+struct Barrier {
+  Shared address;
+
+  __device__ void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  __device__ void arrive() const {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  __device__ void arrive_in_block(int rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
+  }
+  // Arrives, and holds the phase open until the copy engine has delivered so many bytes.
+  __device__ void expect(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  // Holds the phase open until this thread's cp.async copies have ended. It is not an arrival.
+  __device__ void await_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(address) : "memory");
+  }
+  __device__ void wait(uint32_t parity) const {
+#ifdef PATIENCE
+    long long start = clock64();
+    for (uint32_t done = 0; !done;) {
+      asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}" : "=r"(done) : "r"(address), "r"(parity) : "memory");
+      if (clock64() - start > 4000000000ll) __trap();
+    }
+    return;
+#endif
+    asm volatile(
+        "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// One party's place in a ring of buffers, which a producer fills and consumers empty in order.
+struct Ring {
+  static constexpr int bytes_per_stage = 16;
+  Shared barriers;
+  int stages, stage = 0;
+  uint32_t phase = 0;
+
+  __device__ Barrier full() const { return {barriers + stage * bytes_per_stage}; }
+  __device__ Barrier empty() const { return {barriers + stage * bytes_per_stage + 8}; }
+
+  // By one thread, before a barrier.
+  __device__ void init(int producers, int consumers) const {
+    for (Ring each = *this; each.stage < stages; ++each.stage)
+      each.full().init(producers), each.empty().init(consumers);
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  __device__ void wait_until_full() const { full().wait(phase); }
+  __device__ void wait_until_empty() const { empty().wait(phase ^ 1); }
+  __device__ void advance() {
+    if (++stage == stages) stage = 0, phase ^= 1;
+  }
+};
+
+// Among all threads of the cluster that have not returned.
+__device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+// Barrier `name`, from 1 to 15, opens when so many threads have come to either of these.
+__device__ inline void sync_named(int name, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+__device__ inline void arrive_named(int name, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+// After ordinary stores to shared memory that the copy engine or the tensor cores will read.
+__device__ inline void fence_for_engines() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// A warpgroup that only starts copies hands its registers to those that multiply.
+template <int Count>
+__device__ void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count>
+__device__ void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+// All dynamic shared memory. Swizzled tiles start on multiples of 1024.
+__device__ inline Shared shared_memory() {
+  extern __shared__ __align__(1024) char swizzled_memory[];
+  return shared_address(swizzled_memory);
+}
+
+template <class T>
+__device__ T& at(Shared address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
+}  // namespace ops::hopper

@@ -1,0 +1,89 @@
+// The copy engine (TMA). A tile is lines of 128 bytes, whose 16-byte packs are swizzled across the banks.
+#pragma once
+
+#include <icffi/tensor_map.h>
+
+#include "sync.cuh"
+
+namespace ops::hopper {
+
+constexpr int line_bytes = 128;
+
+__device__ inline Shared swizzled(Shared tile, int line, int pack) {
+  return tile + line * line_bytes + (pack ^ line % 8) * 16;
+}
+
+template <class T>
+using Tensor4 = icffi::Tensor<T, 4, icffi::Strided>;
+
+template <class T>
+bool can_copy(const Tensor4<T>& tensor) {
+  bool can = is_aligned(tensor.ptr, 16) && (tensor.strides[3] == 1 || tensor.shape[3] == 1);
+  for (int axis = 0; axis < 4; ++axis) {
+    int64_t pitch = tensor.strides[axis] * int64_t{sizeof(T)};
+    can &= tensor.shape[axis] > 0 && tensor.shape[axis] <= INT32_MAX;
+    can &= axis == 3 || tensor.shape[axis] == 1 || (pitch > 0 && pitch % 16 == 0 && pitch < int64_t{1} << 40);
+  }
+  return can;
+}
+
+// A box is `lines` lines along the third axis, for each of `planes` along the second.
+template <class T>
+cudaError_t map_lines(CUtensorMap& map, const Tensor4<T>& tensor, int lines, int planes = 1) {
+  return icffi::encode_tensor_map(map, tensor, {1, planes, lines, line_bytes / sizeof(T)}, {line_bytes, 256});
+}
+
+struct Coordinates {
+  int x, y, z, w;  // fastest first
+};
+
+__device__ inline void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// Elements outside the tensor arrive as zeros, and count as bytes.
+__device__ inline void load_box(Shared to, const CUtensorMap& map, Coordinates at, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address)
+      : "memory");
+}
+
+// The same, into both blocks of a cluster of two.
+__device__ inline void load_box_for_pair(Shared to, const CUtensorMap& map, Coordinates at, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address), "h"(uint16_t{3})
+      : "memory");
+}
+
+__device__ inline void store_box(const CUtensorMap& map, Coordinates at, Shared from) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(from)
+      : "memory");
+}
+
+// Until all but the last few of this thread's stores have read their shared memory.
+template <int Pending>
+__device__ void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+// A warp's Chunk of 16-bit results becomes 16 lines of a tile.
+__device__ inline void write_lines(Shared tile, const Pack<uint16_t, 32>& results) {
+  int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int j = 0; j < 8; j += 2) {
+    const uint32_t* words = results.word + 2 * j;
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     swizzled(tile, lane % 16, j + lane / 16)),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  }
+}
+
+}  // namespace ops::hopper

@@ -1,0 +1,131 @@
+// Convolution on Hopper. A stage is 64 channels of one tap, which the copy engine gathers in im2col mode.
+#include <dlfcn.h>
+
+#include "../common/gemm/hopper_launch.cuh"
+#include "convolution.cuh"
+
+ICFFI_ONLY(sm_90a);
+
+using namespace ops;
+using namespace ops::hopper;
+
+namespace {
+
+constexpr int stage_channels = 64;
+
+bool is_flat(const Geometry& shape) { return shape.windows[0].size == 1 && shape.positions[0] == 1 && shape.windows[0].before + shape.windows[0].after == 0; }
+
+// The engine's limits, which are tighter with a depth.
+bool can_gather(const Patches<uint16_t>& x) {
+  auto is_pitch = [](int64_t stride, int size) { return size == 1 || (stride > 0 && stride % 8 == 0 && stride < int64_t{1} << 39); };
+  int limit = is_flat(x) ? 128 : 16;
+  bool can = x.channel_stride == 1 && x.rows > 0 && is_aligned(x.ptr, 16) && is_pitch(x.image_stride, x.images);
+  for (int i = 0; i < 3; ++i) {
+    const Window& window = x.windows[i];
+    int64_t upper = window.after - window.reach();
+    can &= window.size > 0 && is_pitch(x.strides[i], window.size) && window.stride <= 8;
+    can &= window.before <= limit && upper >= -limit && upper < limit && window.reach() < 2 * limit;
+  }
+  return can;
+}
+
+struct PatchLoads {
+  CUtensorMap map;
+  Geometry shape;
+  int steps_per_tap, bytes;
+  bool has_depth;
+
+  cudaError_t open(const Patches<uint16_t>& x, int pixels) {
+    static auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeIm2col)>(
+        dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuTensorMapEncodeIm2col"));
+    if (!encode) return cudaErrorInsufficientDriver;
+    shape = x, steps_per_tap = divide_up(x.channels, stage_channels), bytes = pixels * line_bytes;
+    has_depth = !is_flat(x);
+    // The driver takes the fastest axis first.
+    int axes = 2 + has_depth, lower[3], upper[3];
+    cuuint64_t sizes[5] = {cuuint64_t(x.channels)}, pitches[4];
+    cuuint32_t strides[5] = {1, 1, 1, 1, 1};
+    for (int i = 0; i < axes; ++i) {
+      const Window& window = x.windows[2 - i];
+      sizes[i + 1] = window.size, pitches[i] = most(2 * x.strides[2 - i], 16), strides[i + 1] = window.stride;
+      lower[i] = -window.before, upper[i] = window.after - window.reach();
+    }
+    sizes[axes + 1] = x.images, pitches[axes] = most(2 * x.image_stride, 16);
+    ICFFI_TRY(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, axes + 2, const_cast<uint16_t*>(x.ptr), sizes, pitches,
+                     lower, upper, stage_channels, pixels, strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                     CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    return cudaSuccess;
+  }
+
+  __device__ void prefetch() const { prefetch_map(map); }
+
+  struct Cursor {
+    const PatchLoads& loads;
+    Pixel corner;
+    Tap tap;
+    int channel;
+
+    __device__ void next(Shared to, Barrier done) {
+#define GATHER(rank, place, offsets)                                                                          \
+  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"     \
+               " [%0], [%1, {%3, " place ", %7}], [%2], {" offsets "};" ::"r"(to),                            \
+               "l"(&loads.map), "r"(done.address), "r"(channel), "r"(corner.at[2]), "r"(corner.at[1]),        \
+               "r"(corner.at[0]), "r"(corner.image), "h"(uint16_t(tap.offset[2])),                            \
+               "h"(uint16_t(tap.offset[1])), "h"(uint16_t(tap.offset[0]))                                     \
+               : "memory")
+      if (loads.has_depth) {
+        GATHER("5d", "%4, %5, %6", "%8, %9, %10");
+      } else {
+        GATHER("4d", "%4, %5", "%8, %9");
+      }
+      if ((channel += stage_channels) >= loads.shape.channels) channel = 0, tap.advance(loads.shape);
+    }
+  };
+
+  __device__ Cursor open(int, int row, int step) const {
+    return {*this, shape.corner(row), Tap(shape, step / steps_per_tap), step % steps_per_tap * stage_channels};
+  }
+};
+
+// Each tap is a matrix of its own, so that channels past the last arrive as zeros.
+struct FilterLoads : MatrixLoads {
+  int channels;
+
+  struct Cursor {
+    const FilterLoads& loads;
+    Coordinates at;
+    int half;
+
+    __device__ void next(Shared to, Barrier done) {
+      loads.fetch(to, at, half, done);
+      if ((at.x += stage_channels) >= loads.channels) at.x = 0, ++at.z;
+    }
+  };
+
+  __device__ Cursor open(int, int row, int step, int rank) const {
+    int steps_per_tap = (channels + stage_channels - 1) / stage_channels;
+    return {*this, {step % steps_per_tap * stage_channels, row, step / steps_per_tap, 0}, is_shared ? rank : 0};
+  }
+};
+
+}  // namespace
+
+Attempt ops::on_hopper(const icffi::LaunchParams& p, const Convolution<Halves>& conv, const icffi::Optional<Tiling>& given) {
+  Copyable filters(conv.b);
+  if (!current_device().is_hopper || !filters || filters.is_transposed || !can_gather(conv.a)) return {};
+  int64_t channels = conv.a.channels, taps = conv.a.columns / channels;
+  filters.tensor.shape[1] = taps, filters.tensor.strides[1] = filters.tensor.shape[3] = channels;
+  if (!can_copy(filters.tensor)) return {};
+
+  Job<PatchLoads, FilterLoads, HalfMath<false, false>, StoreOutput> job;
+  job.math = {conv.out.codec.is_bfloat};
+  job.b.channels = channels;
+  auto open = [&](const Tiling& tiling) {
+    ICFFI_TRY(job.b.MatrixLoads::open(filters, tiling.columns, tiling.pair));
+    ICFFI_TRY(job.a.open(conv.a, rows_to_fetch(tiling.rows, conv.a.rows)));
+    return job.epilogue.open(conv.out);
+  };
+  using Choices = Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>, Tile<2, 1, 64>, Tile<2, 2, 128>, Tile<2, 2, 64>>;
+  Extents extents{1, conv.a.rows, conv.b.rows, taps * divide_up(channels, stage_channels)};
+  return {Choices::launch(p, job, extents, given, open), true};
+}

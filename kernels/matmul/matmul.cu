@@ -1,0 +1,55 @@
+// matmul: out[batch, m, n] = activation(a[batch, m, k] times the transpose of b[batch, n, k], + bias).
+#include "product.cuh"
+
+using icffi::In, icffi::LaunchParams, icffi::Optional, icffi::Overwrite;
+using namespace ops;
+
+cudaError_t ops::multiply_halves(const LaunchParams& p, const HalfProduct& job, const Optional<Tiling>& tiling) {
+  Attempt attempt = on_hopper ? on_hopper(p, job, tiling) : Attempt{};
+  return attempt ? *attempt : portable_gemm(p, job);
+}
+
+namespace {
+
+// A batch that shares one b is a single tall product, if its rows are evenly spaced.
+template <class Job>
+void fold_batch(Job& job) {
+  Axes b = job.b.starts;
+  int64_t stride, rows = int64_t{job.batch} * job.a.rows;
+  if (job.batch == 1 || !b.take(job.b.rows, stride) || b.rank != 1 || b.axes[0].stride != 0) return;
+  if (job.a.starts.rank > 1 || job.out.starts.rank > 1 || rows > INT32_MAX / 2) return;
+  job.b.starts.rank -= 1;
+  job.batch = 1, job.a.rows = job.out.rows = rows;
+}
+
+template <class T>
+cudaError_t matmul(const LaunchParams& p, int64_t batch, int64_t m, int64_t n, int64_t k, bool allows_tf32,
+                   Optional<Activation> activation, Optional<In<T>> bias, In<T> a, const MaybeLayout& a_layout,
+                   In<T> b, const MaybeLayout& b_layout, Overwrite<T> out, const MaybeLayout& out_layout,
+                   const Optional<Tiling>& tiling) {
+  Product<typename CodecOf<T>::Code, CodecOf<T>> job{int(batch), arithmetic_for<T>(allows_tf32)};
+  ICFFI_TRY(job.out.open(out, out_layout, batch, m, n, bias, activation));
+  if (out.len == 0) return cudaSuccess;
+  ICFFI_TRY(job.a.open("a", a, a_layout, batch, m, k));
+  ICFFI_TRY(job.b.open("b", b, b_layout, batch, n, k));
+  fold_batch(job);
+  if constexpr (is_half<T>) {
+    return multiply_halves(p, job, tiling);
+  } else {
+    return portable_gemm(p, job);
+  }
+}
+
+}  // namespace
+
+#define MATMUL(name, T)                                                                                     \
+  ICFFI_KERNEL(matmul_##name)                                                                               \
+  (LaunchParams p, int64_t batch, int64_t m, int64_t n, int64_t k, bool allows_tf32,                        \
+   Optional<Activation> activation, Optional<In<T>> bias, In<T> a, MaybeLayout a_layout, In<T> b,           \
+   MaybeLayout b_layout, Overwrite<T> out, MaybeLayout out_layout, Optional<Tiling> tiling) {               \
+    return matmul<T>(p, batch, m, n, k, allows_tf32, activation, bias, a, a_layout, b, b_layout, out,       \
+                     out_layout, tiling);                                                                   \
+  }
+MATMUL(float16, __half)
+MATMUL(bfloat16, __nv_bfloat16)
+MATMUL(float32, float)
