@@ -1,5 +1,6 @@
 """Prebuilt kernels as functions of arrays. Each returns the kind of array it was given, or fills `out=`."""
 
+from icffi.ops.attentions import attention, attention_varlen, mla_decode, paged_attention
 from icffi.ops.convolutions import conv2d, conv3d
 from icffi.ops.copies import contiguous, transpose
 from icffi.ops.elementwise import add, div, gelu, mul, relu, sigmoid, silu, sub, tanh
@@ -10,6 +11,8 @@ from icffi.ops.reductions import max, min, sum
 
 __all__ = [
     "add",
+    "attention",
+    "attention_varlen",
     "cast",
     "contiguous",
     "conv2d",
@@ -22,7 +25,9 @@ __all__ = [
     "matmul_quantize",
     "max",
     "min",
+    "mla_decode",
     "mul",
+    "paged_attention",
     "quantize",
     "relu",
     "rms_norm",

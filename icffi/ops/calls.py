@@ -32,7 +32,7 @@ class Call:
         """`like` is an input whose dtype it must have."""
         operand = _read(name, array, False)
         if like is not None and operand.dtype != like.dtype:
-            raise _unlike(name, like.dtype, operand.dtype)
+            raise _unlike(name, f"{like.dtype} too", operand.dtype)
         if self.lead is None or (self.lead.kind == HOST and operand.kind != HOST):
             self.lead = operand
         self.inputs.append(operand)
@@ -127,7 +127,7 @@ class Call:
 
 
 def _unlike(name: str, wanted: str, got: str) -> ArgumentTypeError:
-    return ArgumentTypeError(f"{name} must be {wanted} too, got {got}: nothing is converted, so cast it")
+    return ArgumentTypeError(f"{name} must be {wanted}, got {got}: nothing is converted, so cast it")
 
 
 def _read(name: str, array: Any, writes: bool) -> Operand:

@@ -24,7 +24,7 @@ inline cudaError_t allocate_scratch(void** memory, size_t bytes, cudaStream_t st
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location = {cudaMemLocationTypeDevice, device};
     cudaMemPool_t pool;
-    uint64_t kept_bytes = 64 << 20;
+    uint64_t kept_bytes = 128 << 20;
     if (cudaError_t status = cudaMemPoolCreate(&pool, &properties)) return status;
     cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes);
     if (!__sync_bool_compare_and_swap(&pools[device], cudaMemPool_t{}, pool)) cudaMemPoolDestroy(pool);

@@ -86,7 +86,7 @@ struct Minifloat {
     // clang-format on
   }
 
-  Minifloat saturating() const { return {format, bits, mantissa_bits, bias, largest, largest, nan}; }
+  __host__ __device__ Minifloat saturating() const { return {format, bits, mantissa_bits, bias, largest, largest, nan}; }
 
   __device__ float decode_one(uint32_t code) const {
     uint32_t magnitude = code & ((1 << (bits - 1)) - 1);

@@ -38,12 +38,7 @@ struct Matrix {
   // Zeros outside the matrix.
   template <int N>
   __device__ Pack<Number, N> load(const T* row, int column) const {
-    int count = row ? columns - column : 0;
-    if (step == 1 && count >= N) return starts.memory.template load<N>(row + column);
-    Lanes<Number, N> lanes;
-#pragma unroll
-    for (int i = 0; i < N; ++i) lanes[i] = i < count ? row[(column + i) * step] : Number{};
-    return Pack<Number, N>::of(lanes);
+    return starts.memory.template gather<N>(row + column * step, step, row ? columns - column : 0);
   }
 };
 

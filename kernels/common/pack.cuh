@@ -182,6 +182,16 @@ struct Span {
     for (int i = 0; i < N; ++i) lanes[i] = from[i];
     return Pack<T, N>::of(lanes);
   }
+
+  // Numbers `step` apart. Lanes from `count` on are zero.
+  template <int N>
+  __device__ Pack<T, N> gather(const T* from, int64_t step, int count) const {
+    if (step == 1 && count >= N) return load<N>(from);
+    Lanes<T, N> lanes;
+#pragma unroll
+    for (int i = 0; i < N; ++i, from += step) lanes[i] = i < count ? *from : T{};
+    return Pack<T, N>::of(lanes);
+  }
 };
 
 #ifdef ICFFI_TARGET_CUDA

@@ -141,15 +141,10 @@ struct View : Axes {
     if (N > 1 && place.run < count) {
 #pragma unroll 1
       for (int i = 0; i < N; ++i) pack.shift_in(i < count ? (*this)[index + i] : Number{});
-    } else if (N == 1 || (count == N && place.step == 1)) {
-      pack = memory.template load<N>(place.address);
-    } else if (count == N && place.step == 0) {
+    } else if (N == 1 || (count == N && place.step == 0)) {
       pack = pack.of(filled<N>(*place.address));
     } else {
-      Lanes<Number, N> lanes;
-#pragma unroll
-      for (int i = 0; i < N; ++i, place.address += place.step) lanes[i] = i < count ? *place.address : Number{};
-      pack = pack.of(lanes);
+      pack = memory.template gather<N>(place.address, place.step, count);
     }
     return pack;
   }

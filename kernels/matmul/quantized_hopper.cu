@@ -23,8 +23,7 @@ struct Quantize {
   template <class Shape>
   __device__ void finish(typename Shape::Sums& sums, Place tile, Worker& worker) const {
     using Parts = Chunks<Shape>;
-    Minifloat codec = Minifloat::of(Format::float8_e4m3fn);
-    codec.overflow = codec.largest;
+    Minifloat codec = Minifloat::of(Format::float8_e4m3fn).saturating();
 
     // Rounding keeps the order of magnitudes, so only the largest needs it here.
     float amax = 0;

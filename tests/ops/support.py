@@ -39,6 +39,7 @@ LAYOUTS = {
 # Views that Hopper's copy engine can address.
 ALIGNED_LAYOUTS = {
     "aligned rows": (lambda shape: (*shape[:-1], shape[-1] + 32), lambda x: x[..., 16:-16]),
+    "heads first": (lambda shape: (shape[0], shape[2], shape[1], shape[3]), lambda x: x.swapaxes(1, 2)),
     "channels last": (lambda shape: (shape[0], *shape[2:], shape[1]), lambda x: np.moveaxis(x, -1, 1)),
 }
 

@@ -198,7 +198,9 @@ struct StoreOutput {
       }
       Pack<uint16_t, 32> results = out.finish(chunk, place.column);
       if (has_lines) {
-        lines.store(worker, place, [&](Shared slot) { write_lines(slot, results); });
+        lines.store(worker, place, [&](Shared slot) {
+#pragma unroll
+ for (int pack = 0; pack < 8; pack += 2) write_blocks(slot, pack, results.word + 2 * pack); });
       } else {
         out.store(results, place.batch, place.row, place.column);
       }

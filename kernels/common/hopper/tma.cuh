@@ -73,17 +73,13 @@ __device__ void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-// A warp's Chunk of 16-bit results becomes 16 lines of a tile.
-__device__ inline void write_lines(Shared tile, const Pack<uint16_t, 32>& results) {
+// A warp writes two packs of each of 16 lines. A thread's words are for 8 lines each, down and then across.
+__device__ inline void write_blocks(Shared tile, int first_pack, const uint32_t* words) {
   int lane = threadIdx.x % 32;
-#pragma unroll
-  for (int j = 0; j < 8; j += 2) {
-    const uint32_t* words = results.word + 2 * j;
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     swizzled(tile, lane % 16, j + lane / 16)),
-                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-                 : "memory");
-  }
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                   swizzled(tile, lane % 16, first_pack + lane / 16)),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
 }
 
 }  // namespace ops::hopper

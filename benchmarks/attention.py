@@ -1,0 +1,155 @@
+"""Attention beside cuDNN, FlashAttention-2 and a copy: python -m benchmarks.attention [group ...]"""
+
+import random
+import sys
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+from statistics import geometric_mean
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import icffi
+from icffi import ops
+
+BACKENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
+# Batch, heads, KV heads, tokens, dim and whether it is causal.
+PREFILL = [
+    (4, 16, 16, 4096, 128, False),
+    (4, 16, 16, 4096, 128, True),
+    (1, 32, 8, 16384, 128, True),
+    (4, 32, 32, 4096, 64, True),
+    (16, 32, 8, 1024, 128, True),
+    (2, 28, 4, 5000, 128, True),
+    (8, 24, 24, 2048, 64, False),
+    (2, 16, 8, 8192, 256, True),
+]
+# Batch, heads, KV heads, cached tokens and page size.
+DECODE = [(64, 32, 8, 4096, 16), (64, 32, 8, 4096, 256), (1, 32, 8, 32768, 16), (1, 32, 8, 32768, 256), (13, 64, 8, 9001, 64), (200, 28, 4, 777, 32)]
+
+
+def normal(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def ints(values: Any) -> torch.Tensor:
+    return torch.tensor(list(values), device="cuda", dtype=torch.int32)
+
+
+def seconds(ways: dict[str, Callable[[], Any]]) -> dict[str, float]:
+    return {name: timing.median for name, timing in icffi.benchmark(ways, rounds=11, warmup=2, cold_l2=True).items()}
+
+
+def check(ours: torch.Tensor, theirs: torch.Tensor, tolerance: float = 1e-2) -> None:
+    error = torch.dist(ours.float(), theirs.float()) / theirs.float().norm()
+    assert error < tolerance, f"the relative error is {error}"
+
+
+def peers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> dict[str, Callable[[], Any]]:
+    """Each in its own layout, heads first."""
+    arrays = [each.transpose(1, 2).contiguous() for each in (q, k, v)]
+
+    def run(backend: SDPBackend) -> torch.Tensor:
+        with sdpa_kernel(backend):
+            return F.scaled_dot_product_attention(*arrays, is_causal=causal, enable_gqa=q.shape[2] != k.shape[2]).transpose(1, 2)
+
+    return {name: partial(run, backend) for name, backend in BACKENDS.items()}
+
+
+def paged(page: int, *arrays: torch.Tensor) -> list[torch.Tensor]:
+    """Caches with shuffled pages, and their table."""
+    batch, tokens = arrays[0].shape[:2]
+    width = -(-tokens // page)
+    table = torch.randperm(batch * width, device="cuda")
+    caches = [F.pad(each, (0, 0, 0, 0, 0, -tokens % page)).view(batch * width, page, *each.shape[2:]) for each in arrays]
+    return [*[each[table.argsort()] for each in caches], table.view(batch, width).int()]
+
+
+def prefill() -> None:
+    ratios: dict[str, list[float]] = {}
+    for batch, heads, kv_heads, tokens, dim, causal in PREFILL:
+        arrays = [normal(batch, tokens, each, dim) for each in (heads, kv_heads, kv_heads)]
+        ways = {"ours": partial(ops.attention, *arrays, causal), **peers(*arrays, causal)}
+        check(ways["ours"](), ways["cuDNN"]())
+        if dim == 128:
+            codes = [each.to(torch.float8_e4m3fn) for each in arrays]
+            ways["FP8"] = partial(ops.attention, *codes, causal)
+            check(ways["FP8"](), ops.attention(*[each.bfloat16() for each in codes], causal), 4e-2)
+        times = seconds(ways)
+        flop = 4 * batch * heads * tokens**2 * dim / (1 + causal)
+        line = f"b{batch} h{heads}/{kv_heads} s{tokens} d{dim} {'causal' * causal}".ljust(36) + f"{flop / times['ours'] / 1e12:4.0f} TFLOP/s"
+        for name in list(ways)[1:]:
+            label = "in FP8" if name == "FP8" else name
+            ratios.setdefault(label, []).append((times[name] / times["ours"]) ** (-1 if name == "FP8" else 1))
+            line += f"  {ratios[label][-1]:.2f}x {label}"
+        print(line, flush=True)
+    print("geometric means:", ", ".join(f"{geometric_mean(each):.2f}x {name}" for name, each in ratios.items()))
+
+
+def ragged() -> None:
+    """Causal, with 32 heads over 8, against the dense rate at 4,096 tokens."""
+    dense = [normal(4, 4096, heads, 128) for heads in (32, 8, 8)]
+
+    def report(name: str, function: Callable[[], Any], pairs: float) -> None:
+        times = seconds({"ours": function, "dense": partial(ops.attention, *dense, True)})
+        share = pairs / times["ours"] / (2 * 4096**2 / times["dense"])
+        print(f"{name:44} {pairs * 4 * 32 * 128 / times['ours'] / 1e12:4.0f} TFLOP/s  {share:.0%} of dense", flush=True)
+
+    for count, longest in (8, 8192), (24, 4096):
+        lengths = random.Random(count).sample(range(1, longest), count)
+        starts = ints(accumulate(lengths, initial=0))
+        arrays = [normal(sum(lengths), heads, 128) for heads in (32, 8, 8)]
+        function = partial(ops.attention_varlen, *arrays, starts, starts, longest, longest, True)
+        check(function()[None, -lengths[-1] :], peers(*[each[None, -lengths[-1] :] for each in arrays], True)["FlashAttention-2"]())
+        report(f"{count} sequences of up to {longest}", function, sum(each**2 / 2 for each in lengths))
+
+    chunks, lengths = [512, 1024, 300, 2048, 212], [8192, 5000, 7300, 4096, 3000]
+    q, k, v = normal(sum(chunks), 32, 128), normal(5, 8192, 8, 128), normal(5, 8192, 8, 128)
+    for page in 16, 64, 256:
+        function = partial(ops.paged_attention, q, *paged(page, k, v), ints(lengths), ints(accumulate(chunks, initial=0)), True)
+        check(function()[None, :512], ops.attention(q[None, :512], k[:1], v[:1], True))
+        pairs = sum(chunk * (length - chunk / 2) for chunk, length in zip(chunks, lengths, strict=True))
+        report(f"chunked prefill, pages of {page}", function, pairs)
+
+
+def decode() -> None:
+    for batch, heads, kv_heads, tokens, page in DECODE:
+        q, k, v = normal(batch, 1, heads, 128), normal(batch, tokens, kv_heads, 128), normal(batch, tokens, kv_heads, 128)
+        ours = partial(ops.paged_attention, q, *paged(page, k, v), ints([tokens] * batch))
+        ways = {"ours": ours, "copy": partial(torch.empty_like(k).copy_, k), **peers(q, k, v, False)}
+        check(ours(), ways["FlashAttention-2"]())
+        times = seconds(ways)
+        line = f"b{batch} h{heads}/{kv_heads} kv{tokens} pages of {page}".ljust(36)
+        line += f"{times['ours'] * 1e6:7.1f} µs {2 * k.nbytes / times['ours'] / 1e9:5.0f} GB/s"
+        print(line, *[f" {times[name] / times['ours']:.2f}x {name}" for name in list(ways)[1:]], flush=True)
+
+
+def mla() -> None:
+    for batch, tokens, heads, length, varies in [
+        (64, 1, 16, 4096, False), (64, 1, 128, 4096, False), (128, 2, 128, 4096, False), (96, 1, 32, 8192, True), (96, 1, 128, 8192, True),
+    ]:
+        q, cache = normal(batch, tokens, heads, 576), normal(batch, length, 1, 576)
+        lengths = [length, *random.Random(0).sample(range(1, length), batch - 1)] if varies else [length] * batch
+        ours = partial(ops.mla_decode, q, *paged(64, cache), ints(lengths), 0.07)
+        keys = cache[0, :, 0].float()
+        check(ours()[0], (q[0].float() @ keys.T * 0.07).softmax(-1) @ keys[:, :512])
+        time = seconds({"ours": ours})["ours"]
+        line = f"b{batch} q{tokens} h{heads} kv{'≤' * varies}{length}".ljust(36) + f"{time * 1e6:7.1f} µs"
+        print(f"{line} {sum(lengths) * 1152 / time / 1e9:5.0f} GB/s {sum(lengths) * tokens * heads * 2176 / time / 1e12:4.0f} TFLOP/s", flush=True)
+
+
+GROUPS = {"prefill": prefill, "ragged": ragged, "decode": decode, "mla": mla}
+
+
+def main() -> None:
+    print(torch.cuda.get_device_name(), "torch", torch.__version__)
+    for name in sys.argv[1:] or GROUPS:
+        print(f"-- {name}")
+        GROUPS[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,235 @@
+// Attention on Hopper. The warpgroups take turns on the tensor cores, so one's softmax runs beside another's
+// products.
+#pragma once
+
+#include "../common/hopper/device.cuh"
+#include "hopper_feed.cuh"
+#include "run.cuh"
+
+namespace ops::attention {
+
+template <class S>
+struct Consumer {
+  Rings<S>& rings;
+  int group;
+  Lanes<float, S::keys / 2> scores;
+  Lanes<float, S::columns / 2> results;
+  Pack<typename S::Code, S::keys / 2> probabilities;
+
+  __device__ Ring& values() const { return S::is_latent ? rings.k : S::is_e4m3 ? rings.turned : rings.v; }
+
+#if NO_TURNS
+  __device__ void await_turn() const {}
+  __device__ void pass_turn() const {}
+#else
+  __device__ void await_turn() const { sync_named(1 + group, 2 * group_threads); }
+  __device__ void pass_turn() const { arrive_named(group + 1 < S::groups ? 2 + group : 1, 2 * group_threads); }
+#endif
+
+  __device__ void start_scores() {
+    Descriptor q(rings.base + (S::is_latent ? 0 : group * 64 * line_bytes));
+    Descriptor k(rings.base + S::k_tiles + rings.k.stage * S::k_bytes);
+    rings.k.wait_until_full();
+    await_turn();
+    begin_batch();
+#pragma unroll
+    for (int i = 0; i < 4 * S::panels; ++i) {
+      Wgmma<S::keys>::template start<S::type>(scores.lane, q + (i / 4 * S::q_panel + i % 4 * 32),
+                                              k + (i / 4 * S::kv_panel + i % 4 * 32), i > 0);
+    }
+    end_batch();
+  }
+
+  __device__ void start_results(Lanes<float, S::columns / 2>& sums, bool adds) {
+    constexpr int half = S::columns / S::panel_columns * S::kv_panel;
+    int stage = values().stage;
+    Descriptor v(rings.base + (S::is_latent ? S::k_tiles + stage * S::k_bytes + group * half
+                                            : (S::is_e4m3 ? S::turned_tiles : S::v_tiles) + stage * S::v_bytes),
+                 S::kv_panel);
+    if (!S::is_latent) values().wait_until_full();
+    begin_batch();
+#pragma unroll
+    for (int i = 0; i < probabilities.words / 4; ++i) {
+      Wgmma<S::columns>::template start<S::type, 1>(sums.lane, probabilities.word + 4 * i,
+                                                    v + i * slice_bytes(!S::is_e4m3), adds || i > 0);
+    }
+    end_batch();
+  }
+
+  __device__ void round_probabilities() {
+    if constexpr (S::is_e4m3) {
+      // A word is one row's four probabilities among 16 keys.
+      Lanes<float, S::keys / 2> sorted;
+#pragma unroll
+      for (int i = 0; i < S::keys / 2; ++i) sorted[i] = scores[i / 8 * 8 + i / 2 % 2 * 4 + i / 4 % 2 * 2 + i % 2];
+      probabilities = Minifloat::of(Format::float8_e4m3fn).saturating().encode(sorted);
+    } else {
+      probabilities = Halves{S::type == Input::bfloat16}.encode(scores);
+    }
+  }
+
+  __device__ void finish_scores(bool is_last) {
+    pin(scores);
+    if (!S::is_latent) release(rings.k);
+    if (is_last) release(rings.q);
+  }
+
+  // A step's softmax also runs beside the product of the step before.
+  __device__ void run_overlapped(Rows& rows, int key, int steps) {
+    start_scores(), pass_turn();
+    wait_for_batches<0>(), finish_scores(steps == 1);
+    rows.mask(scores, key), rows.exponentiate(scores);
+    round_probabilities();
+#pragma unroll 1
+    for (int left = steps - 1; left > 0; --left) {
+      start_scores(), start_results(results, true), pass_turn();
+      wait_for_batches<1>(), finish_scores(left == 1);
+      rows.mask(scores, key += S::keys);
+      auto shrink = rows.exponentiate(scores);
+      pin(scores);
+      wait_for_batches<0>(), pin(results), release(values());
+      round_probabilities();
+      Rows::rescale(results, shrink);
+    }
+    start_results(results, true);
+    wait_for_batches<0>(), pin(results), release(values());
+  }
+
+  // A latent cache has room for only one step at a time. e4m3 needs the registers for each step's own sums,
+  // since the tensor cores would keep only 14 bits of a long one.
+  __device__ void run_in_order(Rows& rows, int key, int steps) {
+#pragma unroll 1
+    for (int left = steps; left > 0; --left, key += S::keys) {
+      start_scores(), pass_turn();
+      wait_for_batches<0>(), finish_scores(left == 1);
+      rows.mask(scores, key);
+      auto shrink = rows.exponentiate(scores);
+      round_probabilities();
+      if constexpr (S::is_e4m3) {
+        start_results(scores, false);
+        wait_for_batches<0>(), pin(scores), release(values());
+#pragma unroll
+        for (int i = 0; i < S::columns / 2; ++i) results[i] = fmaf(results[i], shrink[i / 2 % 2], scores[i]);
+      } else {
+        Rows::rescale(results, shrink), pin(results);
+        start_results(results, true);
+        wait_for_batches<0>(), pin(results), release(values());
+      }
+    }
+  }
+
+  // A warpgroup without rows, as in decoding, only keeps the rings and the turns going.
+  __device__ void skip(int steps) {
+    release(rings.q);
+    for (int step = 0; step < steps; ++step) {
+      rings.k.wait_until_full(), release(rings.k);
+      await_turn(), pass_turn();
+      values().wait_until_full(), release(values());
+    }
+  }
+
+  __device__ void run(const Common& job, const Tiles& tiles, const Plan& plan, int warp) {
+    if (group + 1 == S::groups) pass_turn();
+    for (int first_row = (S::is_latent ? warp % 4 : warp) * chunk_rows;;) {
+      const Work& work = rings.take_work(warp);
+      release(rings.work);
+      const int steps = __shfl_sync(~0u, work.steps, 0);
+      if (steps < 0) return;
+      if (steps > 0) rings.q.wait_until_full();
+      if (__any_sync(~0u, !S::is_latent && 64 * group >= work.tokens * tiles.heads)) {
+        if (steps > 0) skip(steps);
+        continue;
+      }
+      Rows rows(job, tiles, work, first_row, S::is_e4m3);
+      results = {};
+      if constexpr (S::is_latent || S::is_e4m3) {
+        run_in_order(rows, work.first_step * S::keys, steps);
+      } else if (steps > 0) {
+        run_overlapped(rows, work.first_step * S::keys, steps);
+      }
+      rows.store<true, S::is_e4m3>(plan, results, S::is_latent ? group * S::columns : 0);
+    }
+  }
+};
+
+template <class S>
+__global__ void __launch_bounds__((S::groups + 1) * group_threads, 1)
+    hopper_kernel(const __grid_constant__ Maps maps, const __grid_constant__ Common job,
+                  const __grid_constant__ Tiles tiles, const __grid_constant__ Plan plan) {
+  Rings<S> rings;
+  const int warp = warp_index();
+  if (threadIdx.x == 0) rings.init();
+  if (threadIdx.x == 32) prefetch_map(maps.q), prefetch_map(maps.k), prefetch_map(S::is_latent ? maps.k : maps.v);
+  __syncthreads();
+  icffi::wait_for_previous();
+  if (warp >= S::warps) {
+    shrink_registers<S::groups == 2 ? 56 : 32>();
+    if (warp == S::warps) {
+      deal(rings, job, tiles, plan);
+    } else if (warp == S::warps + 1) {
+      load<S, false>(rings, job, tiles, maps);
+    } else if (warp == S::warps + 2) {
+      if constexpr (!S::is_latent) load<S, true>(rings, job, tiles, maps);
+    } else if constexpr (S::is_e4m3) {
+      transpose_values(rings);
+    }
+  } else {
+    grow_registers<S::groups == 2 ? 224 : 160>();
+    Consumer<S>{rings, warp / 4}.run(job, tiles, plan, warp);
+  }
+}
+
+// Keys are copied a head at a time, so for them the head's axis goes outside the tokens'.
+template <class Code>
+Tensor4<const Code> as_tensor(const Array4<const Code>& array, bool is_kv) {
+  int a = 1 + is_kv, b = 2 - is_kv;
+  return {array.ptr, {array.shape[0], array.shape[a], array.shape[b], array.shape[3]},
+          {array.strides[0], array.strides[a], array.strides[b], array.strides[3]}};
+}
+
+template <class S, class Code = typename S::Code>
+Attempt attempt(const icffi::LaunchParams& p, const Problem<Code>& job) {
+  if (job.dim != S::dim || job.v_dim != S::v_dim || job.is_latent != S::is_latent || job.is_mx) return {};
+  if ((job.q_tail | job.k_tail) % S::panel_columns || (!S::is_latent && (job.q_tail | job.k_tail))) return {};
+  Maps maps;
+  maps.q_panels = (job.dim - job.q_tail) / S::panel_columns, maps.k_panels = (job.dim - job.k_tail) / S::panel_columns;
+  maps.box_keys = job.is_paged() ? least(job.k_tokens & -job.k_tokens, S::keys) : S::keys;
+  const auto& out = job.out;
+  bool can = current_device().is_hopper && maps.box_keys >= 8 && out.strides[3] == 1 && is_aligned(out.ptr, 8) &&
+             (out.strides[0] | out.strides[1] | out.strides[2]) % 4 == 0;
+  struct {
+    CUtensorMap& map;
+    const Array4<const Code>& array;
+    bool is_kv, is_used;
+  } operands[] = {{maps.q, job.q, false, true}, {maps.k, job.k, true, true}, {maps.v, job.v, true, !S::is_latent},
+                  {maps.q_rest, job.q_rest, false, job.q_tail > 0}, {maps.k_rest, job.k_rest, true, job.k_tail > 0}};
+  for (auto& each : operands) can = can && (!each.is_used || can_copy(as_tensor(each.array, each.is_kv)));
+  if (!can) return {};
+
+  auto start = [&](Tiles tiles, Plan plan, int blocks) {
+    for (auto& each : operands) {
+      if (!each.is_used) continue;
+      ICFFI_TRY(map_lines(each.map, as_tensor(each.array, each.is_kv), each.is_kv ? maps.box_keys : tiles.heads,
+                          each.is_kv ? 1 : tiles.tokens));
+    }
+    icffi::LaunchConfig config = icffi::blocks(p, blocks, (S::groups + 1) * group_threads);
+    return icffi::launch(config.shared(S::bytes).dependent(), hopper_kernel<S>, maps, Common(job), tiles, plan);
+  };
+  return {run_planned(p, job, tiles_for(job, S::rows, S::keys, current_device().multiprocessors()), start), true};
+}
+
+#ifndef GROUPS64
+#define GROUPS64 3
+#endif
+
+template <Input Type>
+Attempt attempt_halves(const icffi::LaunchParams& p, const Problem<uint16_t>& job) {
+  for (auto* each : {attempt<Shape<Type, 128, 128, 128>>, attempt<Shape<Type, 64, 64, 128, GROUPS64>>,
+                     attempt<Shape<Type, 192, 128, 128>>, attempt<Shape<Type, 192, 192, 64>>,
+                     attempt<Shape<Type, 256, 256, 64>>, attempt<Shape<Type, 576, 512, 64>>}) {
+    if (Attempt result = each(p, job)) return result;
+  }
+  return {};
+}
+
+}  // namespace ops::attention

@@ -1,0 +1,76 @@
+// The shapes of the Hopper attention kernel, and its shared memory.
+#pragma once
+
+#include "../common/hopper/wgmma.cuh"
+#include "rows.cuh"
+
+namespace ops::attention {
+
+using namespace hopper;
+
+// Each of Groups warpgroups has 64 query rows. For a latent cache, whose results are too wide for one, two
+// have the same rows and half of the columns each.
+template <Input Type, int Dim, int VDim, int Keys, int Groups = 2>
+struct Shape {
+  static constexpr Input type = Type;
+  static constexpr bool is_e4m3 = Type == Input::e4m3, is_latent = VDim > 256;
+  using Code = std::conditional_t<is_e4m3, uint8_t, uint16_t>;
+  static constexpr int dim = Dim, v_dim = VDim, keys = Keys, groups = Groups, warps = 4 * Groups;
+  static constexpr int rows = is_latent ? 64 : 64 * Groups, columns = is_latent ? VDim / Groups : VDim;
+
+  // A tile is panels, each 128 bytes of every row.
+  static constexpr int panel_columns = line_bytes / sizeof(Code);
+  static constexpr int panels = Dim / panel_columns, v_panels = is_latent ? 0 : VDim / panel_columns;
+  static constexpr int q_panel = rows * line_bytes, kv_panel = Keys * line_bytes;
+  static constexpr int k_bytes = panels * kv_panel, v_bytes = v_panels * kv_panel;
+
+  // Offsets. The tensor cores read e4m3 values only transposed, so those pass through a third ring.
+  static constexpr int turned_stages = is_e4m3 ? 2 : 0, small_bytes = 2048;
+  static constexpr int k_tiles = panels * q_panel;
+  static constexpr int stages = least((shared_bytes - small_bytes - k_tiles - turned_stages * v_bytes) / (k_bytes + v_bytes), 6);
+  static constexpr int v_tiles = k_tiles + stages * k_bytes, turned_tiles = v_tiles + stages * v_bytes;
+  static constexpr int barriers = turned_tiles + turned_stages * v_bytes, works = barriers + 512;
+  static constexpr int bytes = barriers + small_bytes;
+  static_assert(stages >= 2 && 512 + (warps + 4) * sizeof(Work) <= small_bytes);
+};
+
+struct Maps {
+  CUtensorMap q, k, v, q_rest, k_rest;
+  int q_panels, k_panels;  // that are not of the rest
+  int box_keys;            // in one copy, which stays within a page
+};
+
+template <class S>
+struct Rings {
+  Shared base = shared_memory();
+  Ring work = ring(0, 1), q = ring(1, 1), k = ring(2, S::stages), v = ring(8, S::stages);
+  Ring turned = ring(14, S::turned_stages), edge = ring(16, 1);  // the last is a loader's own
+
+  __device__ Ring ring(int first, int stages) const { return {base + S::barriers + first * Ring::bytes_per_stage, stages}; }
+
+  __device__ void init() const {
+    work.init(1, S::warps + 1 + !S::is_latent + S::is_e4m3);
+    q.init(1, S::warps), k.init(1, S::warps), v.init(1, S::is_e4m3 ? 1 : S::warps);
+    turned.init(1, S::warps), edge.init(1, 1);
+  }
+
+  __device__ Work& dealt() const { return at<Work>(base + S::works); }
+
+  // Copies the next item to the warp's own place, where it takes no registers. Then release(work).
+  __device__ const Work& take_work(int place) const {
+    Shared own = base + S::works + (1 + place) * sizeof(Work), word = threadIdx.x % 32 * 4;
+    __syncwarp();
+    work.wait_until_full();
+    if (word < sizeof(Work)) at<uint32_t>(own + word) = at<uint32_t>(base + S::works + word);
+    __syncwarp();
+    return at<Work>(own);
+  }
+};
+
+// Each warp that reads a ring arrives once.
+__device__ inline void release(Ring& ring) {
+  if (threadIdx.x % 32 == 0) ring.empty().arrive();
+  ring.advance();
+}
+
+}  // namespace ops::attention

@@ -1,0 +1,163 @@
+// Cuts the work into items on the device, where the lengths are. An item is a tile of query rows with all
+// its keys or, if the tile would otherwise hold up the rest, a share of them.
+#pragma once
+
+#include "../common/team.cuh"
+#include "problem.cuh"
+
+namespace ops::attention {
+
+// A tile's rows are `tokens` runs of `heads` query heads, which all read one KV head.
+struct Tiles {
+  int heads, tokens, keys;  // the last is of one step
+  int per_kv_head;          // tiles side by side
+  int workers;              // blocks that run at once
+  int slots;                // for the results of shares
+
+  __host__ __device__ int rows() const { return heads * tokens; }
+  __host__ __device__ int across(const Common& job) const { return job.kv_heads * per_kv_head; }
+  __device__ int down(const Sequence& each) const { return (each.q_length + tokens - 1) / tokens; }
+  __host__ __device__ int steps(int length) const { return (length + keys - 1) / keys; }
+  // Below this, writing a share's result takes about as long as computing it.
+  __host__ __device__ int fewest_steps() const { return 2 + rows() / 16; }
+};
+
+struct Planned {
+  Sequence sequence;
+  int shares, first_item, end_item, first_slot;
+};
+
+struct Work {
+  Sequence sequence;
+  int token, tokens, head, heads, kv_head;  // the tile: `token` counts from the sequence's first
+  int first_step, steps;                    // negative steps: there is no more work
+  int slot, shares;                         // -1 if it is whole; `shares` is 0 for all but the first
+};
+
+struct Plan {
+  struct Totals {
+    int claimed, items, slots;
+  }* totals;
+  Planned* sequences;
+  // For each slot: what it holds, each row's log-sum-exp, and the normalised rows.
+  Work* works;
+  float *lses, *rows;
+  int row_pitch;
+};
+
+constexpr int plan_threads = 256;
+constexpr int shares_per_worker = 3;  // if lengths differ: the last item then holds up little
+
+// The sum over the threads before this one, added to `total`, which then also gets all the others'.
+__device__ inline int2 running_sum(int2 own, int2& total) {
+  __shared__ int2 of_warp[plan_threads / 32];
+  int2 sum = own;
+  for (int step = 1; step < 32; step *= 2) {
+    int2 before{icffi::shuffle_up(sum.x, step), icffi::shuffle_up(sum.y, step)};
+    if (threadIdx.x % 32 >= step) sum.x += before.x, sum.y += before.y;
+  }
+  __syncthreads();
+  if (threadIdx.x % 32 == 31) of_warp[threadIdx.x / 32] = sum;
+  __syncthreads();
+  int2 result;
+  for (int warp = 0; warp < plan_threads / 32; ++warp) {
+    if (warp == threadIdx.x / 32) result = {total.x + sum.x - own.x, total.y + sum.y - own.y};
+    total.x += of_warp[warp].x, total.y += of_warp[warp].y;
+  }
+  return result;
+}
+
+static __global__ void __launch_bounds__(plan_threads)
+    plan_kernel(const __grid_constant__ Common job, Tiles tiles, Plan plan) {
+  icffi::wait_for_previous();
+  auto over_sequences = [&](auto combine, auto term) {
+    float value = 0;
+    for (int i = threadIdx.x; i < job.sequences(); i += plan_threads) {
+      Sequence each = job.sequence(i);
+      value = combine(value, term(float(tiles.down(each)) * tiles.across(job), tiles.steps(each.k_length)));
+    }
+    return team_reduce(value, combine);
+  };
+  // One item for each worker is best, if those come out about equal. Else smaller ones even out.
+  float total = over_sequences(Plus{}, [](float count, float steps) { return count * steps; });
+  float fair = fmaxf(total / tiles.workers, tiles.fewest_steps());
+  auto at_once = [&](float steps) { return fmaxf(floorf(steps / fair), 1); };
+  float items = over_sequences(Plus{}, [&](float count, float steps) { return count * at_once(steps); });
+  float longest = over_sequences(Max{}, [&](float count, float steps) { return count ? steps / at_once(steps) : 0; });
+  bool is_even = items <= tiles.workers && longest <= 1.4f * fair;
+  float small = fmaxf(fair / shares_per_worker, tiles.fewest_steps());
+
+  int2 totals{};
+  for (int first = 0; first < job.sequences(); first += plan_threads) {
+    int i = first + threadIdx.x;
+    Sequence each = i < job.sequences() ? job.sequence(i) : Sequence{};
+    float steps = tiles.steps(each.k_length);
+    int shares = !tiles.slots ? 1 : is_even ? at_once(steps) : fmaxf(floorf(steps / small + 0.5f), 1);
+    int count = tiles.down(each) * tiles.across(job) * shares;
+    int2 before = running_sum({count, shares > 1 ? count : 0}, totals);
+    if (i < job.sequences()) plan.sequences[i] = {each, shares, before.x, before.x + count, before.y};
+  }
+  if (threadIdx.x == 0) *plan.totals = {0, totals.x, totals.y};
+}
+
+// A warp that hands out its block's items, in rising order.
+struct Dealer {
+  const Common& job;
+  const Tiles& tiles;
+  const Plan& plan;
+  int item = -1, first_candidate = 0;
+
+  __device__ Work next() {
+    int lane = threadIdx.x % 32;
+    if (lane == 0) item = item < 0 ? blockIdx.x : gridDim.x + atomicAdd(&plan.totals->claimed, 1);
+    item = icffi::shuffle(item, 0);
+    for (; first_candidate < job.sequences(); first_candidate += 32) {
+      Planned own{};
+      if (first_candidate + lane < job.sequences()) own = plan.sequences[first_candidate + lane];
+      if (int found = icffi::find_first_set(icffi::ballot(item < own.end_item))) {
+        return work_of(shuffle_words(own, [&](uint32_t word) { return icffi::shuffle(word, found - 1); }));
+      }
+    }
+    Work none{};
+    none.steps = -1;
+    return none;
+  }
+
+  __device__ Work work_of(const Planned& planned) const {
+    const Sequence& each = planned.sequence;
+    // Heads go in sections whose keys and values fit the cache. Within one, the longest tiles go first.
+    unsigned across = tiles.across(job), down = tiles.down(each), shares = planned.shares;
+    float bytes = 2.0f * job.kv_heads * each.k_length * (job.dim + job.v_dim);
+    unsigned sections = down > 1 ? fminf(ceilf(bytes / (32 << 20) + 1e-9f), across) : 1;
+    unsigned usual = (across + sections - 1) / sections, index = item - planned.first_item;
+    unsigned section = index / (usual * down * shares), width = min(usual, across - section * usual);
+    index -= section * usual * down * shares;
+    unsigned column = section * usual + index % width, share = index / width % shares;
+    unsigned row = down - 1 - index / width / shares;
+
+    Work work{each, int(row * tiles.tokens)};
+    work.tokens = min(tiles.tokens, each.q_length - work.token);
+    work.kv_head = column / tiles.per_kv_head;
+    int in_group = column % tiles.per_kv_head * tiles.heads;
+    work.head = work.kv_head * job.group() + in_group, work.heads = min(tiles.heads, job.group() - in_group);
+    int hidden = job.causal ? each.q_length - work.token - work.tokens : 0;
+    unsigned steps = tiles.steps(max(each.k_length - hidden, 0)), even = steps / shares, extra = steps % shares;
+    work.first_step = share * even + min(share, extra), work.steps = even + (share < extra);
+    work.slot = shares > 1 ? planned.first_slot + int((row * across + column) * shares + share) : -1;
+    work.shares = share == 0 ? shares : 0;
+
+    // The last share also checks the pages that causality hides, so that a bad one spoils the whole sequence.
+    if (job.is_paged() && each.k_length > 0) {
+      int end = share + 1 == shares ? each.k_length : min((work.first_step + work.steps) * tiles.keys, each.k_length);
+      bool is_bad = false;
+      int entries = (unsigned(end) + job.k_tokens - 1) / job.k_tokens;
+#pragma unroll 4
+      for (int i = work.first_step * tiles.keys / job.k_tokens + threadIdx.x % 32; i < entries; i += 32)
+        is_bad |= unsigned(*job.table.at(0, 0, each.batch, i)) >= unsigned(job.pages);
+      work.sequence.is_bad = icffi::ballot(is_bad);
+    }
+    return work;
+  }
+};
+
+}  // namespace ops::attention

@@ -1,0 +1,165 @@
+// A thread's two query rows: masking, the running softmax, and writing the results. Lanes are as in a Chunk.
+#pragma once
+
+#include <float.h>
+
+#include "../common/gemm/output.cuh"
+#include "plan.cuh"
+
+namespace ops::attention {
+
+// Row `index` of a tile. One that is not real is computed like the others, and not stored.
+struct Query {
+  int token, head;
+  bool is_real;
+
+  __device__ Query(const Tiles& tiles, const Work& work, unsigned index) {
+    int down = index / tiles.heads, across = index - down * tiles.heads;
+    token = work.token + down, head = work.head + across, is_real = down < work.tokens && across < work.heads;
+  }
+  __device__ float* lse(const Common& job, const Sequence& each) const {
+    return job.lse.at(job.q_outer(each), head, each.q_first + token);
+  }
+  __device__ uint16_t* out(const Common& job, const Sequence& each) const {
+    return job.out.at(job.q_outer(each), each.q_first + token, head);
+  }
+};
+
+// `IsPlain` promises dense, aligned rows, and four columns to write.
+template <bool IsPlain>
+__device__ void write_four(const Common& job, uint16_t* row, int column, const Lanes<float, 4>& values) {
+  Pack<uint16_t, 4> codes = job.out_codec().encode(values);
+  if constexpr (IsPlain) {
+    *reinterpret_cast<Pack<uint16_t, 4>*>(row + column) = codes;
+  } else {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (column + i < job.v_dim) row[(column + i) * job.out.strides[3]] = codes.lanes()[i];
+    }
+  }
+}
+
+struct Rows {
+  const Common& job;
+  const Tiles& tiles;
+  const Work& work;
+  int row;          // the first; the other is 8 further
+  int clear_keys;   // no row of the tile has any of these masked
+  float scale;      // turns a score into a power of two
+  float offset;     // log2 of what the probabilities are multiplied by
+  float max[2] = {-INFINITY, -INFINITY}, sum[2] = {};
+
+  __device__ Rows(const Common& job, const Tiles& tiles, const Work& work, int first_row, bool is_e4m3)
+      : job(job), tiles(tiles), work(work), row(first_row + fragment_row()) {
+    clear_keys = job.mask ? 0 : visible_keys(work.token);
+    scale = job.scale * float(M_LOG2E), offset = is_e4m3 ? log2f(job.p_scale) : 0;
+    // Never zero, since a masked score is -infinity.
+    if (is_e4m3) scale = Max{}(scale * descale(job.q_descale) * descale(job.k_descale), FLT_MIN);
+  }
+
+  __device__ float descale(const Array4<const float>& scales) const {
+    return scales ? *scales.at(0, 0, work.sequence.batch, work.kv_head) : 1;
+  }
+  __device__ int visible_keys(int token) const {
+    return work.sequence.k_length - (job.causal ? ::max(work.sequence.q_length - 1 - token, 0) : 0);
+  }
+
+  template <int N>
+  __device__ void mask(Lanes<float, N>& scores, int first_key) const {
+    if (first_key + 2 * N <= clear_keys) return;
+    int key = first_key + fragment_column();
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      Query query(tiles, work, row + 8 * h);
+      int count = query.is_real ? visible_keys(query.token) - key : 0;
+      if (job.mask) {
+        // As bits first, so that this rare code stays small.
+        const uint8_t* attends = job.mask.at(work.sequence.batch, query.head, query.token, key);
+        uint32_t bits = 0;
+#pragma unroll 8
+        for (int i = 0; i < N / 2; ++i) {
+          int at = i / 2 * 8 + i % 2;
+          bits |= uint32_t(at < count && attends[at * job.mask.strides[3]]) << i;
+        }
+#pragma unroll
+        for (int i = 0; i < N / 2; ++i) {
+          if (!(bits >> i & 1)) scores[i / 2 * 4 + 2 * h + i % 2] = -INFINITY;
+        }
+      } else {
+#pragma unroll
+        for (int i = 0; i < N / 2; ++i) {
+          if (i / 2 * 8 + i % 2 >= count) scores[i / 2 * 4 + 2 * h + i % 2] = -INFINITY;
+        }
+      }
+    }
+  }
+
+  // Turns scores into probabilities, and returns what each row's earlier results must be multiplied by.
+  template <int N>
+  __device__ Lanes<float, 2> exponentiate(Lanes<float, N>& scores) {
+    Lanes<float, 2> shrink;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      float tops[2] = {max[h], scores[2 * h + 1]};
+#pragma unroll
+      for (int i = 0; i < N / 2; ++i) tops[i % 2] = fmaxf(tops[i % 2], scores[i / 2 * 4 + 2 * h + i % 2]);
+      float top = warp_reduce(fmaxf(tops[0], tops[1]), [](float a, float b) { return fmaxf(a, b); }, 4);
+      float base = top == -INFINITY ? 0 : top, shift = offset - base * scale, part = 0;
+      shrink[h] = quick_exp2((max[h] - base) * scale), max[h] = top;
+#pragma unroll
+      for (int i = 0; i < N / 2; ++i) {
+        float& score = scores[i / 2 * 4 + 2 * h + i % 2];
+        score = quick_exp2(fmaf(score, scale, shift));
+        part = i ? part + score : score;
+      }
+      sum[h] = fmaf(sum[h], shrink[h], part);
+    }
+    return shrink;
+  }
+
+  template <int N>
+  __device__ static void rescale(Lanes<float, N>& results, const Lanes<float, 2>& shrink) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) results[i] *= shrink[i / 2 % 2];
+  }
+
+  // With `IsInterleaved`, each 16 columns of the results are the even ones and then the odd ones.
+  template <bool IsPlain, bool IsInterleaved = false, int N>
+  __device__ void store(const Plan& plan, const Lanes<float, N>& results, int first_column) const {
+    bool is_odd = threadIdx.x % 2;
+    int column = first_column + (IsInterleaved ? 2 * fragment_column() : fragment_column() + 6 * is_odd);
+    if (work.slot >= 0 && row == 0 && column == 0) plan.works[work.slot] = work;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      Query query(tiles, work, row + 8 * h);
+      float total = work.sequence.is_bad ? NAN : warp_reduce(sum[h], Plus{}, 4);
+      float factor = total == 0 ? 0 : __fdividef(descale(job.v_descale), total);
+      float lse = total == 0 ? -INFINITY : (max[h] * scale - offset + __log2f(total)) * float(M_LN2);
+      int64_t in_slots = int64_t{work.slot} * tiles.rows() + row + 8 * h;
+      if (query.is_real && column == 0 && (work.slot >= 0 || job.lse))
+        *(work.slot >= 0 ? plan.lses + in_slots : query.lse(job, work.sequence)) = lse;
+      uint16_t* out = query.out(job, work.sequence);
+      float* share = plan.rows + in_slots * plan.row_pitch;
+#pragma unroll
+      for (int i = 0; i < N / 8; ++i) {
+        // Four neighbouring columns to a thread, so that a store fills whole sectors.
+        const float *left = &results[8 * i + 2 * h], *right = left + 4;
+        Lanes<float, 4> four{{left[0], right[0], left[1], right[1]}};
+        if constexpr (!IsInterleaved) {
+          float first = icffi::shuffle_xor(is_odd ? left[0] : right[0], 1);
+          float second = icffi::shuffle_xor(is_odd ? left[1] : right[1], 1);
+          four = {{is_odd ? first : left[0], is_odd ? second : left[1], is_odd ? right[0] : first, is_odd ? right[1] : second}};
+        }
+        four = each([&](float x) { return x * factor; }, four);
+        if (!query.is_real || (!IsPlain && column + 16 * i >= job.v_dim)) continue;
+        if (work.slot >= 0) {
+          *reinterpret_cast<Pack<float>*>(share + column + 16 * i) = Pack<float>::of(four);
+        } else {
+          write_four<IsPlain>(job, out, column + 16 * i, four);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace ops::attention
