@@ -29,7 +29,6 @@ struct Consumer {
   __device__ void start_scores() {
     Descriptor q(rings.base + (S::is_latent ? 0 : group * 64 * line_bytes));
     Descriptor k(rings.base + S::k_tiles + rings.k.stage * S::k_bytes);
-    rings.k.wait_until_full();
     await_turn();
     begin_batch();
 #pragma unroll
@@ -76,10 +75,12 @@ struct Consumer {
 
   // A step's softmax also runs beside the product of the step before.
   __device__ void run_overlapped(Rows& rows, int key, int steps) {
+    rings.k.wait_until_full();
     start_scores(), pass_turn();
     wait_for_batches<0>(), finish_scores(steps == 1);
     rows.mask(scores, key), rows.exponentiate(scores);
     round_probabilities();
+    if (steps > 1) rings.k.wait_until_full();
 #pragma unroll 1
     for (int left = steps - 1; left > 0; --left) {
       start_scores(), start_results(results, true), pass_turn();
@@ -87,6 +88,8 @@ struct Consumer {
       rows.mask(scores, key += S::keys);
       auto shrink = rows.exponentiate(scores);
       pin(scores);
+      // The branch also keeps the assembler from moving the next wait above the softmax.
+      if (left > 1) rings.k.wait_until_full();
       wait_for_batches<0>(), pin(results), release(values());
       round_probabilities();
       Rows::rescale(results, shrink);
@@ -100,6 +103,7 @@ struct Consumer {
   __device__ void run_in_order(Rows& rows, int key, int steps) {
 #pragma unroll 1
     for (int left = steps; left > 0; --left, key += S::keys) {
+      rings.k.wait_until_full();
       start_scores(), pass_turn();
       wait_for_batches<0>(), finish_scores(left == 1);
       rows.mask(scores, key);

@@ -25,16 +25,19 @@ struct Query {
   }
 };
 
-// `IsPlain` promises dense, aligned rows, and four columns to write.
-template <bool IsPlain>
-__device__ void write_four(const Common& job, uint16_t* row, int column, const Lanes<float, 4>& values) {
-  Pack<uint16_t, 4> codes = job.out_codec().encode(values);
-  if constexpr (IsPlain) {
-    *reinterpret_cast<Pack<uint16_t, 4>*>(row + column) = codes;
-  } else {
+// Four neighbouring columns out of every 16. `IsPlain` promises dense, aligned rows that have them all.
+template <bool IsPlain, int N>
+__device__ void write_fours(const Common& job, uint16_t* row, int column, const Lanes<float, N>& values) {
+  auto fours = bit_cast<Lanes<Pack<uint16_t, 4>, N / 4>>(job.out_codec().encode(values));
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (column + i < job.v_dim) row[(column + i) * job.out.strides[3]] = codes.lanes()[i];
+  for (int i = 0; i < N / 4; ++i, column += 16) {
+    if constexpr (IsPlain) {
+      *reinterpret_cast<Pack<uint16_t, 4>*>(row + column) = fours[i];
+    } else {
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        if (column + j < job.v_dim) row[(column + j) * job.out.strides[3]] = fours[i].lanes()[j];
+      }
     }
   }
 }
@@ -138,25 +141,28 @@ struct Rows {
       int64_t in_slots = int64_t{work.slot} * tiles.rows() + row + 8 * h;
       if (query.is_real && column == 0 && (work.slot >= 0 || job.lse))
         *(work.slot >= 0 ? plan.lses + in_slots : query.lse(job, work.sequence)) = lse;
-      uint16_t* out = query.out(job, work.sequence);
-      float* share = plan.rows + in_slots * plan.row_pitch;
+
+      // Four neighbouring columns to a thread, so that a store fills whole sectors.
+      Lanes<Lanes<float, 4>, N / 8> fours;
 #pragma unroll
       for (int i = 0; i < N / 8; ++i) {
-        // Four neighbouring columns to a thread, so that a store fills whole sectors.
         const float *left = &results[8 * i + 2 * h], *right = left + 4;
-        Lanes<float, 4> four{{left[0], right[0], left[1], right[1]}};
-        if constexpr (!IsInterleaved) {
-          float first = icffi::shuffle_xor(is_odd ? left[0] : right[0], 1);
-          float second = icffi::shuffle_xor(is_odd ? left[1] : right[1], 1);
-          four = {{is_odd ? first : left[0], is_odd ? second : left[1], is_odd ? right[0] : first, is_odd ? right[1] : second}};
+        fours[i] = {{left[0], right[0], left[1], right[1]}};
+#pragma unroll
+        for (int e = 0; e < 2 && !IsInterleaved; ++e) {
+          float other = icffi::shuffle_xor(is_odd ? left[e] : right[e], 1);
+          fours[i][e] = is_odd ? other : left[e], fours[i][2 + e] = is_odd ? right[e] : other;
         }
-        four = each([&](float x) { return x * factor; }, four);
-        if (!query.is_real || (!IsPlain && column + 16 * i >= job.v_dim)) continue;
-        if (work.slot >= 0) {
-          *reinterpret_cast<Pack<float>*>(share + column + 16 * i) = Pack<float>::of(four);
-        } else {
-          write_four<IsPlain>(job, out, column + 16 * i, four);
+        fours[i] = each([&](float x) { return x * factor; }, fours[i]);
+      }
+      if (query.is_real && work.slot >= 0) {
+        auto* share = reinterpret_cast<Pack<float>*>(plan.rows + in_slots * plan.row_pitch + column);
+#pragma unroll
+        for (int i = 0; i < N / 8; ++i) {
+          if (IsPlain || column + 16 * i < job.v_dim) share[4 * i] = Pack<float>::of(fours[i]);
         }
+      } else if (query.is_real) {
+        write_fours<IsPlain>(job, query.out(job, work.sequence), column, bit_cast<Lanes<float, N / 2>>(fours));
       }
     }
   }

@@ -33,7 +33,7 @@ static __global__ void __launch_bounds__(32 * merge_warps)
       total += weight;
     }
     float factor = total == 0 ? 0 : 1 / total;
-    write_four<false>(job, query.out(job, work.sequence), column, each([&](float x) { return x * factor; }, sums));
+    write_fours<false>(job, query.out(job, work.sequence), column, each([&](float x) { return x * factor; }, sums));
     if (job.lse && column == 0) *query.lse(job, work.sequence) = top + logf(total);
   }
 }
