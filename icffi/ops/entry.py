@@ -42,3 +42,7 @@ def op(function: Callable[P, R], shortcut: Shortcut | None = None) -> Callable[P
     entry.__code__ = entry.__code__.replace(co_name=name)
     OPS[name] = functools.update_wrapper(entry, function)
     return entry
+
+
+def op_with(shortcut: Shortcut) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    return lambda function: op(function, shortcut)

@@ -25,6 +25,7 @@ cdef class Operand:
 
 cdef dict _names
 
+cdef str name_of(code)
 @cython.locals(reader=Reader)
 cdef object read_array(array, bint writes, Reading* reading)
 @cython.locals(scope=Scope)

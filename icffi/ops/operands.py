@@ -50,7 +50,7 @@ class Operand:
         view = cython.address(reading.view)
         if view.code == dtypes.OTHER:
             raise ArgumentTypeError(f"has dtype {self.array.dtype}, which no op takes")
-        self.dtype = _names.get(view.code) or _names.setdefault(view.code, dtypes.name_of(view.code))
+        self.dtype = name_of(view.code)
         self.shape = tuple([view.shape[axis] for axis in range(view.ndim)])
         self.size, self.item_size, self.kind = view.count, view.item_size, view.kind
         self.device = 0 if view.kind == HOST else view.device
@@ -110,6 +110,10 @@ class Operand:
         if is_as_it_is or self.framework is frameworks.FAKE_TORCH:
             return self.array, None
         return self.buffer(), layout_of(self.shape, self.view_strides, shape, order)
+
+
+def name_of(code: int) -> str:
+    return _names.get(code) or _names.setdefault(code, dtypes.name_of(code))
 
 
 def read_array(array: Any, writes: bool, reading: ReadingPointer) -> Any:

@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.ops.calls import Call, pair_of
-from icffi.ops.entry import Array, op
+from icffi.ops.entry import Array, op, op_with
 from icffi.ops.frameworks import dtype_name
 from icffi.ops.layouts import Shape, broadcast_shape
 from icffi.ops.operands import Operand
+from icffi.ops.shortcuts import linear
 
 Activation = Literal["relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh"]
 E4M3 = "float8_e4m3fn"
@@ -34,7 +35,7 @@ def _transposed(b: Operand, batch: Shape, n: int, k: int) -> tuple[Any, Any]:
     return b.flat((*batch, 1, k)) if len(b.shape) == 1 else b.flat((*batch, k, n), (*range(rank), rank + 1, rank))
 
 
-@op
+@op_with(linear)
 def matmul(
     a: Array,
     b: Array,

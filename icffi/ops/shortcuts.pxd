@@ -14,5 +14,8 @@ cdef class Alike:
     @cython.locals(key=cython.longlong, last=tuple)
     cdef tuple look_up(self, View* view)
 
+@cython.locals(index=Py_ssize_t)
+cpdef object linear(tuple args, out)
+cdef bint is_quick(array) except -1
 @cython.locals(axis=int)
 cdef bint is_alike(View* one, View* other) noexcept

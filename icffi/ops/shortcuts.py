@@ -1,6 +1,6 @@
 # cython: annotation_typing=False, infer_types=True
-"""The elementwise ops' usual call, in a tenth of the host time. Every other call, and every refusal, is
-left to the op itself."""
+"""The usual calls of the elementwise ops and matmul, in a fraction of the host time. Every other call, and
+every refusal, is left to the op itself."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from typing import Any
 import cython
 from cython.cimports.icffi.abi.c_types import HOST, ViewPointer
 from cython.cimports.icffi.launch.readers import Reading, known_reader
-from cython.cimports.icffi.ops.operands import read_array
+from cython.cimports.icffi.ops.operands import name_of, read_array
 from cython.cimports.icffi.runtime.array import Resident
 
-from icffi.abi import dtypes
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.ops import frameworks
 from icffi.ops.libraries import find_kernel
@@ -36,10 +35,8 @@ class Alike:
         arrays = 1 if type(other) is float or type(other) is int else self.arity
         if type(args[arrays - 1]) is not type(x) or (out is not None and type(out) is not type(x)):
             return None
-        if not isinstance(x, Resident):
-            reader = known_reader(x)
-            if reader is None or not reader.is_quick:
-                return None
+        if not is_quick(x):
+            return None
         readings = cython.declare(Reading[3])
         first, written = cython.address(readings[0].view), cython.address(readings[2].view)
         try:
@@ -78,7 +75,7 @@ class Alike:
         if cython.cast(cython.longlong, last[0]) == key:
             return last
         if key not in self.kernels:
-            dtype, kernel, which = dtypes.name_of(view.code), None, None
+            dtype, kernel, which = name_of(view.code), None, None
             if view.kind in TARGETS and ("float" in dtype or self.which in FOR_INTEGERS):
                 kernel = find_kernel("elementwise", self.name, dtype, TARGETS[view.kind])
                 which = getattr(kernel.library.types, "Operator" if self.arity == 2 else "Activation")[
@@ -87,6 +84,39 @@ class Alike:
             self.kernels[key] = key, kernel, which, dtype
         self.last = last = self.kernels[key]
         return last
+
+
+def linear(args: tuple[Any, ...], out: Any) -> Any:
+    """For a new result of a contiguous device array times a matrix or its transpose, with any bias."""
+    if out is not None or not 2 <= len(args) <= 3 or not is_quick(args[0]):
+        return None
+    x, bias = args[0], args[2] if len(args) == 3 else None
+    if type(args[1]) is not type(x) or (bias is not None and type(bias) is not type(x)):
+        return None
+    readings = cython.declare(Reading[3])
+    a, b = cython.address(readings[0].view), cython.address(readings[1].view)
+    try:
+        for index in range(2 if bias is None else 3):
+            read_array(args[index], False, cython.address(readings[index]))
+        if a.kind not in TARGETS or a.strides or not a.ndim or b.ndim != 2 or a.shape[a.ndim - 1] != b.shape[0]:
+            return None
+        if bias is not None and readings[2].view.ndim != 1:
+            return None
+        dtype = name_of(a.code)
+        kernel = find_kernel("matmul", "linear", dtype, TARGETS[a.kind])
+        shape = tuple([a.shape[index] if index + 1 < a.ndim else b.shape[1] for index in range(a.ndim)])
+        out = frameworks.framework_of(x).empty(shape, dtype, x, a.kind, a.device)
+        kernel(x, args[1], bias, out)
+    except (ArgumentTypeError, ArgumentValueError):
+        return None
+    return out
+
+
+def is_quick(array: Any) -> bool:
+    if isinstance(array, Resident):
+        return True
+    reader = known_reader(array)
+    return reader is not None and reader.is_quick
 
 
 def is_alike(one: ViewPointer, other: ViewPointer) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, overload
@@ -91,12 +92,14 @@ def _compare(
     start, end = Event(), Event()
     calls = range(batch)
     timings = Comparison({name: Timing([]) for name in functions})
+    shuffler = random.Random(0)  # A function's time depends on which one ran before it.
     for round_ in range(-warmup, rounds):
-        for name, function in functions.items():
+        for name, function in shuffler.sample(list(functions.items()), len(functions)):
             backend.synchronize()
             # While the device is busy with this, the host gets ahead, and its own time drops out.
             if evictor is not None:
-                evictor.fill(round_ % 256, stream=chosen)
+                for _ in range(4):
+                    evictor.fill(round_ % 256, stream=chosen)
             if clock == "device":
                 start.record(chosen)
             started = time.perf_counter()

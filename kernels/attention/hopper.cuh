@@ -39,7 +39,7 @@ struct Consumer {
     end_batch();
   }
 
-  __device__ void start_results(Lanes<float, S::columns / 2>& sums, bool adds) {
+  __device__ void start_results() {
     constexpr int half = S::columns / S::panel_columns * S::kv_panel;
     int stage = values().stage;
     Descriptor v(rings.base + (S::is_latent ? S::k_tiles + stage * S::k_bytes + group * half
@@ -49,8 +49,8 @@ struct Consumer {
     begin_batch();
 #pragma unroll
     for (int i = 0; i < probabilities.words / 4; ++i) {
-      Wgmma<S::columns>::template start<S::type, 1>(sums.lane, probabilities.word + 4 * i,
-                                                    v + i * slice_bytes(!S::is_e4m3), adds || i > 0);
+      Wgmma<S::columns>::template start<S::type, 1>(results.lane, probabilities.word + 4 * i,
+                                                    v + i * slice_bytes(!S::is_e4m3), true);
     }
     end_batch();
   }
@@ -73,8 +73,34 @@ struct Consumer {
     if (is_last) release(rings.q);
   }
 
+  // The tensor cores keep only 14 bits of a sum of e4m3 products, so every few steps the results move to
+  // shared memory, where they are added in float.
+  struct Saved {
+    static constexpr int steps = 8;
+    Shared address;
+    Lanes<float, 2> shrink{{0, 0}};
+    bool exists = false;
+
+    __device__ Pack<float>& pack(int index) const { return at<Pack<float>>(address + index * 512); }
+
+    __device__ void add_to(Lanes<float, S::columns / 2>& sums) const {
+#pragma unroll
+      for (int i = 0; exists && i < S::columns / 8; ++i) {
+        auto four = pack(i).lanes();
+        for (int j = 0; j < 4; ++j) sums[4 * i + j] += four[j] * shrink[j / 2];
+      }
+    }
+    __device__ void take(Lanes<float, S::columns / 2>& sums) {
+      add_to(sums);
+#pragma unroll
+      for (int i = 0; i < S::columns / 8; ++i) pack(i) = Pack<float>::of({{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]}});
+      sums = {}, shrink = {{1, 1}}, exists = true;
+    }
+  };
+
   // A step's softmax also runs beside the product of the step before.
   __device__ void run_overlapped(Rows& rows, int key, int steps) {
+    Saved saved{rings.base + S::saved + threadIdx.x / 32 * 16 * S::columns * 4 + threadIdx.x % 32 * 16};
     rings.k.wait_until_full();
     start_scores(), pass_turn();
     wait_for_batches<0>(), finish_scores(steps == 1);
@@ -83,7 +109,7 @@ struct Consumer {
     if (steps > 1) rings.k.wait_until_full();
 #pragma unroll 1
     for (int left = steps - 1; left > 0; --left) {
-      start_scores(), start_results(results, true), pass_turn();
+      start_scores(), start_results(), pass_turn();
       wait_for_batches<1>(), finish_scores(left == 1);
       rows.mask(scores, key += S::keys);
       auto shrink = rows.exponentiate(scores);
@@ -93,13 +119,17 @@ struct Consumer {
       wait_for_batches<0>(), pin(results), release(values());
       round_probabilities();
       Rows::rescale(results, shrink);
+      if constexpr (S::is_e4m3) {
+        saved.shrink = each([](float a, float b) { return a * b; }, saved.shrink, shrink);
+        if ((steps - left) % saved.steps == 0) saved.take(results);
+      }
     }
-    start_results(results, true);
+    start_results();
     wait_for_batches<0>(), pin(results), release(values());
+    if constexpr (S::is_e4m3) saved.add_to(results);
   }
 
-  // A latent cache has room for only one step at a time. e4m3 needs the registers for each step's own sums,
-  // since the tensor cores would keep only 14 bits of a long one.
+  // A latent cache has room for only one step at a time.
   __device__ void run_in_order(Rows& rows, int key, int steps) {
 #pragma unroll 1
     for (int left = steps; left > 0; --left, key += S::keys) {
@@ -109,16 +139,9 @@ struct Consumer {
       rows.mask(scores, key);
       auto shrink = rows.exponentiate(scores);
       round_probabilities();
-      if constexpr (S::is_e4m3) {
-        start_results(scores, false);
-        wait_for_batches<0>(), pin(scores), release(values());
-#pragma unroll
-        for (int i = 0; i < S::columns / 2; ++i) results[i] = fmaf(results[i], shrink[i / 2 % 2], scores[i]);
-      } else {
-        Rows::rescale(results, shrink), pin(results);
-        start_results(results, true);
-        wait_for_batches<0>(), pin(results), release(values());
-      }
+      Rows::rescale(results, shrink), pin(results);
+      start_results();
+      wait_for_batches<0>(), pin(results), release(values());
     }
   }
 
@@ -146,7 +169,7 @@ struct Consumer {
       }
       Rows rows(job, tiles, work, first_row, S::is_e4m3);
       results = {};
-      if constexpr (S::is_latent || S::is_e4m3) {
+      if constexpr (S::is_latent) {
         run_in_order(rows, work.first_step * S::keys, steps);
       } else if (steps > 0) {
         run_overlapped(rows, work.first_step * S::keys, steps);
@@ -167,7 +190,7 @@ __global__ void __launch_bounds__((S::groups + 1) * group_threads, 1)
   __syncthreads();
   icffi::wait_for_previous();
   if (warp >= S::warps) {
-    shrink_registers<S::groups == 2 ? 56 : 32>();
+    shrink_registers<S::groups == 3 ? 32 : S::is_e4m3 ? 104 : 56>();
     if (warp == S::warps) {
       deal(rings, job, tiles, plan);
     } else if (warp == S::warps + 1) {
@@ -178,7 +201,7 @@ __global__ void __launch_bounds__((S::groups + 1) * group_threads, 1)
       transpose_values(rings);
     }
   } else {
-    grow_registers<S::groups == 2 ? 224 : 160>();
+    grow_registers<S::groups == 3 ? 160 : S::is_e4m3 ? 200 : 224>();
     Consumer<S>{rings, warp / 4}.run(job, tiles, plan, warp);
   }
 }

@@ -94,22 +94,23 @@ __device__ void transpose_values(Rings<S>& rings) {
       Shared from = rings.base + S::v_tiles + rings.v.stage * S::v_bytes;
       Shared to = rings.base + S::turned_tiles + rings.turned.stage * S::v_bytes;
       rings.v.wait_until_full(), rings.turned.wait_until_empty();
-#pragma unroll 2
-      for (int block = 0; block < 8; ++block) {
-        Lanes<uint32_t, 4> words[4];
+      // Many loads at once, since each waits behind the tensor cores' own.
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
+      for (int half = 0; half < 2; ++half) {
+        Lanes<uint32_t, 4> words[16];
+#pragma unroll
+        for (int i = 0; i < 16; ++i) {
           asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                        : "=r"(words[i][0]), "=r"(words[i][1]), "=r"(words[i][2]), "=r"(words[i][3])
-                       : "r"(swizzled(from, lane, block) + i * 32 * line_bytes)
+                       : "r"(swizzled(from, lane, 4 * half + i / 4) + i % 4 * 32 * line_bytes)
                        : "memory");
         }
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
+        for (int i = 0; i < 16; ++i) {
           const auto& w = words[i];
           uint32_t sorted[] = {__byte_perm(w[0], w[1], 0x6420), __byte_perm(w[0], w[1], 0x7531),
                                __byte_perm(w[2], w[3], 0x6420), __byte_perm(w[2], w[3], 0x7531)};
-          write_blocks(to + block * 16 * line_bytes, 2 * i, sorted);
+          write_blocks(to + (4 * half + i / 4) * 16 * line_bytes, i % 4 * 2, sorted);
         }
       }
       fence_for_engines();

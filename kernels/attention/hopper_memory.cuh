@@ -26,7 +26,8 @@ struct Shape {
 
   // Offsets. The tensor cores read e4m3 values only transposed, so those pass through a third ring.
   static constexpr int turned_stages = is_e4m3 ? 2 : 0, small_bytes = 2048;
-  static constexpr int k_tiles = panels * q_panel;
+  static constexpr int saved = panels * q_panel;
+  static constexpr int k_tiles = saved + (is_e4m3 ? rows * VDim * sizeof(float) : 0);
   static constexpr int stages = least((shared_bytes - small_bytes - k_tiles - turned_stages * v_bytes) / (k_bytes + v_bytes), 6);
   static constexpr int v_tiles = k_tiles + stages * k_bytes, turned_tiles = v_tiles + stages * v_bytes;
   static constexpr int barriers = turned_tiles + turned_stages * v_bytes, works = barriers + 512;

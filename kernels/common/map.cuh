@@ -3,17 +3,9 @@
 
 #include "view.cuh"
 
-#ifndef MAP_THREADS
-#define MAP_THREADS 256
-#endif
-#ifndef MAP_PACKS
-#define MAP_PACKS 1
-#endif
-
 namespace ops {
 
-constexpr int map_threads = MAP_THREADS;
-constexpr int map_packs = MAP_PACKS;  // a thread loads this many before it uses the first
+constexpr int map_threads = 256;
 
 // A View known to be contiguous and aligned. It needs fewer registers, and launches faster for being small.
 template <class T>
@@ -41,35 +33,24 @@ __global__ void __launch_bounds__(map_threads)
     map_kernel(Op op, int64_t n, const __grid_constant__ Out out, const __grid_constant__ A a,
                const __grid_constant__ B b) {
   icffi::wait_for_previous();
-  int64_t first = (int64_t{blockIdx.x} * map_packs * map_threads + threadIdx.x) * N;
-  auto index = [&](int i) { return first + i * map_threads * N; };
-  auto count = [&](int i) { return int(least(n - index(i), N)); };
+  int64_t index = (int64_t{blockIdx.x} * map_threads + threadIdx.x) * N;
+  if (index >= n) return;
+  int count = least(n - index, N);
   auto load = [&](const auto& from) {
-    Lanes<decltype(from.template load<N>(0, 0)), map_packs> packs{};
-#pragma unroll
-    for (int i = 0; i < map_packs; ++i) {
-      if (from && index(i) < n) packs[i] = from.template load<N>(index(i), count(i));
-    }
-    return packs;
+    return from ? from.template load<N>(index, count) : decltype(from.template load<N>(0, 0)){};
   };
-  auto store = [&](const auto&... packs) {
-#pragma unroll
-    for (int i = 0; i < map_packs; ++i) {
-      if (index(i) < n) out.store(index(i), op(packs[i]...), count(i));
-    }
-  };
-  auto first_packs = load(a);
+  auto first = load(a);
   if constexpr (std::is_same_v<B, NoInput>) {
-    store(first_packs);
+    out.store(index, op(first), count);
   } else {
-    store(first_packs, load(b));
+    out.store(index, op(first, load(b)), count);
   }
 }
 
 // The arrays are Views, or anything with their load and store.
 template <int N, class Op, class Out, class A, class B = NoInput>
 cudaError_t map(const icffi::LaunchParams& p, Op op, int64_t n, const Out& out, const A& a, const B& b = {}) {
-  int64_t blocks = divide_up(n, map_packs * map_threads * N);
+  int64_t blocks = divide_up(n, map_threads * N);
   // An unchanged grid launches faster, and a few idle blocks cost nothing.
   if (blocks > 0 && blocks < 64) blocks = next_power_of_two(blocks);
   return icffi::launch(icffi::blocks(p, blocks, map_threads).dependent(icffi::Overlap::in_graphs),

@@ -20,13 +20,6 @@
 #define OPS_ARCH 0
 #endif
 
-#ifndef HINTN
-#define HINT ""
-#elif HINTN == 1
-#define HINT ".L2::128B"
-#else
-#define HINT ".L2::256B"
-#endif
 namespace ops {
 
 template <class T>
@@ -61,8 +54,9 @@ __host__ __device__ inline bool is_aligned(const void* address, size_t bytes) {
   return reinterpret_cast<uintptr_t>(address) % bytes == 0;
 }
 
+// By value: memcpy from a reference to memory would load byte by byte.
 template <class To, class From>
-__device__ To bit_cast(const From& from) {
+__device__ To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(static_cast<void*>(&to), &from, sizeof to);
@@ -157,6 +151,25 @@ __device__ Result window(Lanes<uint32_t, Words> words, int skew) {
   return pack;
 }
 
+// A pack whose loads are under way. Asking for several before the first is used makes their waits overlap.
+template <class T, int N>
+struct Fetched {
+  static constexpr int unit = alignof(Pack<T, N>);  // bytes of one load
+  Pack<T, N> first;
+  Pack<T, unit / sizeof(T)> rest;
+  int skew;
+
+  __device__ Pack<T, N> pack() const {
+    if constexpr (N > 1 && unit >= 4) {
+      Lanes<uint32_t, (sizeof first + unit) / 4> words;
+      for (int i = 0; i < first.words + rest.words; ++i)
+        words[i] = i < first.words ? first.word[i] : rest.word[i - first.words];
+      if (skew) return window<Pack<T, N>>(words, skew);
+    }
+    return first;
+  }
+};
+
 // A run of memory that may be read.
 template <class T>
 struct Span {
@@ -164,23 +177,28 @@ struct Span {
 
   // N dense numbers at any address in it. Away from its ends, all loads are wide and aligned.
   template <int N>
-  __device__ Pack<T, N> load(const T* from) const {
-    constexpr int unit = alignof(Pack<T, N>);
-    using Unit = Pack<T, unit / sizeof(T)>;
-    int skew = reinterpret_cast<uintptr_t>(from) % unit;
+  __device__ Fetched<T, N> fetch(const T* from) const {
+    Fetched<T, N> fetched;
+    constexpr int unit = Fetched<T, N>::unit;
+    fetched.skew = N == 1 ? 0 : reinterpret_cast<uintptr_t>(from) % unit;
+    const T* first = from - fetched.skew / sizeof(T);
     // Not on the cpu target, where g++ merges the branches and keeps the aligned load.
-    if (OPS_ARCH && N > 1 && skew == 0) return *reinterpret_cast<const Pack<T, N>*>(from);
-    if constexpr (N > 1 && unit >= 4) {
-      const T* first = from - skew / sizeof(T);
-      if (first >= begin && first + N + Unit::size <= end) {
-        Lanes<Unit, N / Unit::size + 1> units;
-        for (int i = 0; i <= N / Unit::size; ++i) units[i] = reinterpret_cast<const Unit*>(first)[i];
-        return window<Pack<T, N>>(bit_cast<Lanes<uint32_t, sizeof units / 4>>(units), skew);
-      }
+    if (OPS_ARCH && fetched.skew == 0) {
+      fetched.first = *reinterpret_cast<const Pack<T, N>*>(from);
+    } else if (N > 1 && unit >= 4 && first >= begin && first + N + fetched.rest.size <= end) {
+      fetched.first = *reinterpret_cast<const Pack<T, N>*>(first);
+      fetched.rest = *reinterpret_cast<const decltype(fetched.rest)*>(first + N);
+    } else {
+      Lanes<T, N> lanes;
+      for (int i = 0; i < N; ++i) lanes[i] = from[i];
+      fetched.first = Pack<T, N>::of(lanes), fetched.skew = 0;
     }
-    Lanes<T, N> lanes;
-    for (int i = 0; i < N; ++i) lanes[i] = from[i];
-    return Pack<T, N>::of(lanes);
+    return fetched;
+  }
+
+  template <int N>
+  __device__ Pack<T, N> load(const T* from) const {
+    return fetch<N>(from).pack();
   }
 
   // Numbers `step` apart. Lanes from `count` on are zero.
@@ -203,7 +221,7 @@ __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_g
 template <class T>
 __device__ void start_copy(Pack<T>* shared, const T* global) {
 #if OPS_ARCH >= 800
-  asm volatile("cp.async.cg.shared.global" HINT " [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global)
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global)
                : "memory");
 #else
   *shared = *reinterpret_cast<const Pack<T>*>(global);

@@ -20,33 +20,17 @@
 #include "team.cuh"
 #include "view.cuh"
 
-#ifndef ROW_SEGMENT
-#define ROW_SEGMENT 32
-#endif
 #ifndef ROW_PACKS
-#define ROW_PACKS 8
-#endif
-#ifndef ROW_BLOCKS
-#define ROW_BLOCKS 3
-#endif
-#ifndef ALIGN
-#define ALIGN 0
-#endif
-#ifndef PAD
-#define PAD 100
-#endif
-#ifndef ROW_UNROLL
-#define ROW_UNROLL 1
+#define ROW_PACKS 4
 #endif
 
 namespace ops {
 
 // Several blocks fit on a multiprocessor, and take turns to load.
-constexpr int64_t usual_block_bytes = ROW_SEGMENT << 10;
+constexpr int64_t usual_block_bytes = 32 << 10;
 constexpr int64_t most_block_bytes = 96 << 10;  // what every GPU can give
 constexpr int packs_per_thread = ROW_PACKS;
 constexpr int largest_block = 512;
-constexpr int row_unroll = ROW_UNROLL;
 
 template <class Op>
 concept Writes = requires { &Op::write; };
@@ -63,19 +47,19 @@ struct Segment {
   int room;               // in packs, for one copy
   Pack<T>* slots;
 
-  static constexpr int64_t room_for(int64_t length) { return ALIGN ? (length / N + 2 + 7) / 8 * 8 : length / N + 2; }
+  static constexpr int64_t room_for(int64_t length) { return length / N + 2; }
 
   __device__ int packs() const { return unsigned(length - head) / N; }
 
   // visit(slot, position) for each of this thread's packs, of its loose elements, or of both.
   template <class Visit>
   __device__ void for_each_pack(Visit visit) const {
-#pragma unroll row_unroll
-    for (int i = threadIdx.x; i < packs(); i += blockDim.x) visit(slots[(ALIGN ? 0 : 2) + i], head + i * N);
+#pragma unroll 1
+    for (int i = threadIdx.x; i < packs(); i += blockDim.x) visit(slots[2 + i], head + i * N);
   }
   template <class Visit>
   __device__ void for_each_loose(Visit visit) const {
-    auto* loose = reinterpret_cast<Pack<T, 1>*>(slots + (ALIGN ? room - 2 : 0));
+    auto* loose = reinterpret_cast<Pack<T, 1>*>(slots);
     int packed = packs() * N;
 #pragma unroll 1
     for (int i = threadIdx.x; i < length - packed; i += blockDim.x)
@@ -105,9 +89,6 @@ struct Segment {
   template <class U>
   __device__ auto writer(const View<U>& view) const {
     return [&view, first = first, part = part_of(view)]<int Size>(int position, Pack<U, Size> pack) {
-#if STREAM
-      if constexpr (sizeof pack == 16) return __stcs(reinterpret_cast<uint4*>(part + position), bit_cast<uint4>(pack));
-#endif
       *reinterpret_cast<Pack<U, Size>*>(Size > 1 || part ? part + position : &view[first + position]) = pack;
     };
   }
@@ -168,10 +149,10 @@ __device__ Summary merge_in_cluster(const Op& op, Exchange<Summary>& exchange, S
 }
 
 template <class Op>
-__global__ void __launch_bounds__(largest_block, sizeof(typename Op::Number) == 8 ? 2 : ROW_BLOCKS)
+__global__ void __launch_bounds__(largest_block, sizeof(typename Op::Number) == 8 ? 2 : 3)
     rows_kernel(const __grid_constant__ Op op, Split split, Pass pass, typename Op::Summary* summaries) {
   using T = typename Op::Number;
-  extern __shared__ __align__(128) uint4 shared[];
+  extern __shared__ uint4 shared[];
   __shared__ Exchange<typename Op::Summary> exchange;
   icffi::wait_for_previous();
   bool is_clustered = OPS_ARCH >= 900 && Writes<Op> && pass == Pass::whole && split.parts.value > 1;
@@ -277,7 +258,7 @@ cudaError_t over_rows(const icffi::LaunchParams& p, const Op& op, int64_t rows, 
   if (parts > 1 && together * team_bytes <= most_block_bytes)
     block = {least(team, largest_block / together), least(together, rows)};
   icffi::LaunchConfig config = icffi::blocks(p, divide_up(rows, block.y) * parts, block);
-  config.shared(block.y * team_bytes * PAD / 100).dependent(icffi::Overlap::in_graphs);
+  config.shared(block.y * team_bytes).dependent(icffi::Overlap::in_graphs);
   if (is_clustered) config.cluster(parts);
   if (is_clustered || parts == 1)
     return icffi::launch(config, rows_kernel<Op>, op, split, Pass::whole, nullptr);

@@ -4,27 +4,16 @@
 using icffi::In, icffi::LaunchParams, icffi::Overwrite;
 using namespace ops;
 
-#ifndef TILE_BYTES
-#define TILE_BYTES (sizeof(T) < 4 ? 128 : 256)
-#endif
-#ifndef TILE_LANES
-#define TILE_LANES 16
-#endif
-#ifndef TILE_ALIGN
-#define TILE_ALIGN 32
-#endif
-
 namespace {
 
 // out[batch][column, row] = x[batch][row, column], where the last index of each is dense.
 template <class T>
 struct Transposition {
   static constexpr int N = pack_size<T>;
-  static constexpr int lanes = sizeof(T) == 1 ? 16 : TILE_LANES,
-                       lines = 16;  // of threads: along a line of the output, and across lines
-  static constexpr int tile_rows = lanes * N, tile_columns = TILE_BYTES / sizeof(T);
+  static constexpr int lanes = 16, lines = 16;  // of threads: along a line of the output, and across lines
+  static constexpr int tile_rows = lanes * N, tile_columns = (sizeof(T) < 4 ? 128 : 256) / sizeof(T);
   // Two blocks that each wrote half of a 32-byte sector would make the cache fetch it.
-  static constexpr int sector = least(TILE_ALIGN / sizeof(T), lines);
+  static constexpr int sector = least(32 / sizeof(T), lines);
 
   View<const T> x;  // each indexed by batch, giving a matrix's first element
   View<T> out;

@@ -40,8 +40,18 @@ cudaError_t matmul(const LaunchParams& p, int64_t batch, int64_t m, int64_t n, i
   }
 }
 
+template <class T>
+cudaError_t linear(const LaunchParams& p, In<T> a, const icffi::InTensor<T, 2, icffi::Strided>& b, Optional<In<T>> bias, Overwrite<T> out) {
+  auto [k, n] = b.shape;
+  bool is_dense = (b.strides[0] == n && b.strides[1] == 1) || (b.strides[0] == 1 && b.strides[1] == k);
+  ICFFI_REQUIRE(is_dense && k > 0 && n > 0, "b must be contiguous or the transpose of that, and not empty");
+  MaybeLayout b_layout{{0, 2, {n, k}, {b.strides[1], b.strides[0]}}, true};
+  return matmul<T>(p, 1, a.len / k, n, k, false, {}, bias, a, {}, {b.ptr, uint64_t(n * k)}, b_layout, out, {}, {});
+}
+
 }  // namespace
 
+// `linear` is the usual call, with less to pass: a contiguous a[..., k] times b[k, n].
 #define MATMUL(name, T)                                                                                     \
   ICFFI_KERNEL(matmul_##name)                                                                               \
   (LaunchParams p, int64_t batch, int64_t m, int64_t n, int64_t k, bool allows_tf32,                        \
@@ -49,6 +59,10 @@ cudaError_t matmul(const LaunchParams& p, int64_t batch, int64_t m, int64_t n, i
    MaybeLayout b_layout, Overwrite<T> out, MaybeLayout out_layout, Optional<Tiling> tiling) {               \
     return matmul<T>(p, batch, m, n, k, allows_tf32, activation, bias, a, a_layout, b, b_layout, out,       \
                      out_layout, tiling);                                                                   \
+  } \
+  ICFFI_KERNEL(linear_##name) \
+  (LaunchParams p, In<T> a, icffi::InTensor<T, 2, icffi::Strided> b, Optional<In<T>> bias, Overwrite<T> out) { \
+    return linear<T>(p, a, b, bias, out); \
   }
 MATMUL(float16, __half)
 MATMUL(bfloat16, __nv_bfloat16)

@@ -7,6 +7,9 @@ ICFFI_ONLY(sm_90a);
 using namespace ops;
 using namespace ops::hopper;
 
+#ifndef NO_PIPE
+#define NO_PIPE 0
+#endif
 namespace {
 
 // The tensor cores keep only about 14 bits of a sum of e4m3 products. So each stage is summed alone, then
@@ -24,8 +27,10 @@ struct ScaledMath {
   struct Cursor {
     const ScaledMath& math;
     const float *of_a[Shape::rows / 32], *of_b;
+    int left;
 
     __device__ void next(Shared to, Barrier done) {
+      if (left-- <= 0) return;
       auto copy = [&](int index, const float*& from, int64_t stride) {
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to + 4 * index), "l"(from) : "memory");
         from += stride;
@@ -39,8 +44,10 @@ struct ScaledMath {
   };
 
   template <class Shape>
-  __device__ Cursor<Shape> open(Place place, int step) const {
+  __device__ Cursor<Shape> open(Place place, int step, int stages) const {
     Cursor<Shape> cursor{*this};
+    // Scales that hold for a whole sum need to reach each stage only once.
+    cursor.left = a.step_stride || b.step_stride ? INT32_MAX : stages;
     int lane = threadIdx.x % 32;
     for (int i = 0; i < Shape::rows / 32; ++i)
       cursor.of_a[i] = a.of_row(min(place.row + 32 * i + lane, rows - 1)) + step * a.step_stride;
@@ -48,35 +55,79 @@ struct ScaledMath {
     return cursor;
   }
 
+  // The columns from First on of one stage's sums.
+  template <class Shape, int Width, int First>
+  struct Part {
+    static constexpr bool is_last = First + Width == Shape::columns;
+    static constexpr int first_block = First / 64, blocks = (First + Width + 63) / 64 - first_block;
+    Lanes<float, Width / 2> sums;
+    Lanes<float, 2 * blocks> factors;
+    Barrier empty;
+
+    __device__ void start(Stream& stream, bool is_b_later) {
+      Descriptor left(stream.a() + stream.warp / 4 * 64 * line_bytes), right(stream.b() + First * line_bytes);
+      if (First == 0) stream.ring.wait_until_full();
+#if TURNS
+      if (Shape::groups > 1) sync_named(2 + stream.warp / 4, 256);
+#endif
+      begin_batch();
+#pragma unroll
+      for (int k = 0; k < 4; ++k) Wgmma<Width>::template start<Input::e4m3>(sums.lane, left + 32 * k, right + 32 * k, k > 0);
+      end_batch();
+#if TURNS
+      if (Shape::groups > 1) arrive_named(3 - stream.warp / 4, 256);
+#endif
+      const float* scales = &at<float>(stream.extras(extra_bytes));
+      int row = stream.warp * chunk_rows + fragment_row();
+#pragma unroll
+      for (int i = 0; i < 2 * blocks; ++i)
+        factors[i] = scales[row + i % 2 * 8] * (is_b_later ? 1 : scales[most_rows + first_block + i / 2]);
+      pin(factors);
+      empty = stream.ring.empty();
+      if (is_last) stream.ring.advance();
+    }
+
+    template <int Pending>
+    __device__ void add_to(Lanes<float, Shape::columns / 2>& totals, const Stream& stream) {
+      wait_for_batches<Pending>(), pin(sums);
+      if (is_last) stream.release(empty);
+#pragma unroll
+      for (int i = 0; i < Width / 2; ++i)
+        totals[First / 2 + i] += sums[i] * factors[((First / 2 + i) / 32 - first_block) * 2 + i / 2 % 2];
+      pin(totals);
+    }
+  };
+
   template <class Shape>
   __device__ void run(typename Shape::Sums& slabs, Stream& stream, int steps, Place place) const {
-    constexpr int width = Shape::columns > 192 ? Shape::columns / 2 : Shape::columns;  // that fits the registers
+    constexpr int width = Shape::columns > 128 ? Shape::columns / 2 : Shape::columns;
     auto& sums = slabs[0] = {};
-    int row = stream.warp * chunk_rows + fragment_row();
     bool is_b_later = has_column_scales();
+    Part<Shape, width, 0> one;
+    Part<Shape, width, Shape::columns - width> other;
+#if TURNS
+    if (Shape::groups > 1 && stream.warp >= 4 && !stream.has_begun) arrive_named(2, 256);
+    stream.has_begun = true;
+#endif
+    if constexpr (Shape::columns == 256 || NO_PIPE) {
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step, stream.ring.advance()) {
-      Descriptor left(stream.a() + stream.warp / 4 * 64 * line_bytes), right(stream.b());
-      const float* scales = &at<float>(stream.extras(extra_bytes));
-      stream.ring.wait_until_full();
-#pragma unroll
-      for (int first = 0; first < Shape::columns; first += width) {
-        Lanes<float, width / 2> part;
-        begin_batch();
-#pragma unroll
-        for (int k = 0; k < 4; ++k)
-          Wgmma<width>::template start<Input::e4m3>(part.lane, left + 32 * k, right + (first * line_bytes + 32 * k), k > 0);
-        end_batch();
-        Lanes<float, width / 32> factors;
-#pragma unroll
-        for (int i = 0; i < width / 32; ++i)
-          factors[i] = scales[row + i % 2 * 8] * (is_b_later ? 1 : scales[most_rows + first / 64 + i / 2]);
-        pin(factors);
-        wait_for_batches<0>();
-        pin(part);
-        if (first + width == Shape::columns) stream.release(stream.ring.empty());
-#pragma unroll
-        for (int i = 0; i < width / 2; ++i) sums[first / 2 + i] += part[i] * factors[i / 32 * 2 + i / 2 % 2];
+      for (int step = 0; step < steps; ++step) {
+        one.start(stream, is_b_later), one.template add_to<0>(sums, stream);
+        if (width < Shape::columns) other.start(stream, is_b_later), other.template add_to<0>(sums, stream);
+      }
+    } else {
+      int left = steps * (Shape::columns / width) - 1;
+      one.start(stream, is_b_later);
+#pragma unroll 1
+      for (; left >= 2; left -= 2) {
+        other.start(stream, is_b_later), one.template add_to<1>(sums, stream);
+        one.start(stream, is_b_later), other.template add_to<1>(sums, stream);
+      }
+      if (left) {
+        other.start(stream, is_b_later), one.template add_to<1>(sums, stream);
+        other.template add_to<0>(sums, stream);
+      } else {
+        one.template add_to<0>(sums, stream);
       }
     }
     if (!is_b_later) return;

@@ -49,12 +49,6 @@ struct Norm {
 
   // The sum is rounded to T, as it would be by a separate add.
   __device__ void prepare(const Segment<T>& segment) const {
-#if PREFETCH
-    for (const Span<T>& vector : {weight, bias}) {
-      for (int i = threadIdx.x * (128 / sizeof(T)); vector.begin && i < segment.length; i += blockDim.x * (128 / sizeof(T)))
-        prefetch(vector.begin + segment.column + i);
-    }
-#endif
     if (!residual) return;
     segment.stage(residual, 1);
     finish_copies();
@@ -79,12 +73,13 @@ struct Norm {
     const T *weights = weight.begin + segment.column, *biases = bias.begin + segment.column;
     auto store = segment.writer(out);
     segment.for_each([&]<int N>(Pack<T, N> slot, int position) {
-      Pack<T, N> w = weight.begin ? weight.template load<N>(weights + position) : narrow<T>(filled<N>(W{1}));
-      Pack<T, N> b = bias.begin ? bias.template load<N>(biases + position) : Pack<T, N>{};
+      Fetched<T, N> w{narrow<T>(filled<N>(W{1}))}, b{};
+      if (weight.begin) w = weight.template fetch<N>(weights + position);
+      if (bias.begin) b = bias.template fetch<N>(biases + position);
       auto normalise = [&](W x, W factor, W term) {
         return ((x - row.center) * scale + shift) * factor + term;
       };
-      store(position, narrow<T>(each(normalise, widen(slot), widen(w), widen(b))));
+      store(position, narrow<T>(each(normalise, widen(slot), widen(w.pack()), widen(b.pack()))));
     });
   }
 };

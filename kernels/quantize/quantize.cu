@@ -30,11 +30,11 @@ __device__ void store_in_warp(uint8_t* to, Pack<uint8_t> own, int count) {
   // What is left goes out in pieces that grow up to a boundary and then shrink, so that each is aligned.
   int at = joins ? span - skew : 0, end = next_joins ? span - skew : count;
   if (at >= end) return;
+  auto rest = bit_cast<__uint128_t>(own) >> 8 * at;
   auto piece = [&]<class Piece>(Piece, bool is_wanted) {
     if (!is_wanted || at + int(sizeof(Piece)) > end) return;
-    auto rest = bit_cast<Lanes<uint32_t, 8>>(Lanes<Pack<uint8_t>, 2>{{own, own}});
-    *reinterpret_cast<Piece*>(to + at) = Piece(bit_cast<Lanes<uint64_t, 2>>(window<Pack<uint8_t>>(rest, at))[0]);
-    at += sizeof(Piece);
+    *reinterpret_cast<Piece*>(to + at) = Piece(rest);
+    at += sizeof(Piece), rest >>= 8 * sizeof(Piece);
   };
   [&](auto... pieces) { (piece(pieces, (skew + at) & sizeof pieces), ...); }(uint8_t{}, uint16_t{}, uint32_t{}, uint64_t{});
   [&](auto... pieces) { (piece(pieces, true), ...); }(uint64_t{}, uint32_t{}, uint16_t{}, uint8_t{});
@@ -60,12 +60,10 @@ __global__ void __launch_bounds__(tile_threads)
   };
 
   Pack<T, span> packs[Spans] = {};
-#if PREFETCH
 #pragma unroll
   for (int i = 1; i < Spans; ++i) {  // A misaligned load is waited for at once.
     if (is_inside(i) && x.rank == 0) prefetch(x.ptr + index(i));
   }
-#endif
 #pragma unroll
   for (int i = 0; i < Spans; ++i) {
     if (is_inside(i)) packs[i] = x.template load<span>(index(i), count);

@@ -242,7 +242,7 @@ REFUSALS = [
     (lambda: ops.sum(X > 0), TypeError, "takes bfloat16, .*; got bool"),
     (lambda: ops.softmax(INTS), TypeError, "takes bfloat16, float16, float32, float64; got int32"),
     (lambda: ops.softmax(ROW[0, ...]), ValueError, "at least one axis"),
-    (lambda: ops.rms_norm(X, X), ValueError, r"weight must have \(4,\); got \(3, 4\)"),
+    (lambda: ops.rms_norm(X, X), ValueError, r"weight .* must have \(4,\); got \(3, 4\)"),
     (lambda: ops.rms_norm(X, eps=-1), ValueError, "eps must not be negative"),
     (lambda: ops.rms_norm(X, residual=ROW), ValueError, r"residual has \(4,\)"),
     (lambda: ops.rms_norm(X, residual=X, out=X), TypeError, "a pair of arrays"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ops.support import ACTIVATIONS, LAYOUTS, assert_same, assert_sums, random
 
+import icffi
 from icffi import ArgumentTypeError, ArgumentValueError, ops
 
 HALVES = ["float16", "bfloat16"]
@@ -73,6 +74,17 @@ def test_bias_and_activation(device, activation):
     for dtype in "bfloat16", "float32":
         a, b = random((40, 64), dtype, scale=0.25), random((64, 200), dtype, 1)
         check_matmul(device, a, b, random(200, dtype, 2), activation)
+
+
+def test_the_usual_call_gives_what_the_general_one_does(torch, target):
+    a, weight, bias = (torch.randn(shape, dtype=torch.float16).to(target) for shape in [(2, 5, 24), (40, 24), 40])
+    for b in weight.T, weight.T.contiguous(), weight.repeat(1, 2).T[:24]:
+        for arrays in (a, b), (a, b, bias), (a[0, 0], b), (a[:0], b), (a[..., :0].contiguous(), b[:0], bias):
+            assert torch.equal(ops.matmul(*arrays), ops.matmul(*arrays, tf32=False))
+    a, b, bias = (icffi.to_device(each.cpu().numpy()) for each in (a, weight.T, bias))
+    assert_same(ops.matmul(a, b, bias).numpy(), ops.matmul(a, b, bias=bias).numpy())
+    with pytest.raises(ArgumentValueError, match=r"must have \(40,\); got \(1, 40\)"):
+        ops.matmul(a, b, bias.reshape(1, 40))
 
 
 def test_float32_is_rounded_to_tf32_only_on_request(device):

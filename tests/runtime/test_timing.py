@@ -20,7 +20,7 @@ def test_a_comparison_is_interleaved_and_prints_fastest_first(target):
     calls = []
     functions = {"slow": lambda: calls.append(time.sleep(0.01)), "quick": lambda: calls.append("quick")}
     timings = icffi.benchmark(functions, rounds=3, warmup=0, clock="host")
-    assert calls == [None, "quick"] * 3
+    assert [set(calls[at : at + 2]) for at in (0, 2, 4)] == [{None, "quick"}] * 3
     heading, first, second = (line.split() for line in str(timings).splitlines())
     assert heading == ["median", "10%", "90%", "ratio"]
     assert (first[0], first[-1], second[0]) == ("quick", "1.00", "slow")

@@ -8,19 +8,26 @@ namespace ops::hopper {
 
 struct Extents {
   int64_t batch, rows, columns, steps;
+  int64_t bytes = batch * (rows + columns) * steps * line_bytes;  // of the operands
 
+  bool operator==(const Extents&) const = default;
   int64_t down(const Tiling& tiling) const { return divide_up(rows, tiling.rows * tiling.pair); }
   int64_t across(const Tiling& tiling) const { return divide_up(columns, tiling.columns); }
   int64_t units(const Tiling& tiling) const { return batch * down(tiling) * across(tiling); }
 };
 
-// In cycles. A step takes as long as the slower of its arithmetic and its loads.
+// In nanoseconds, fitted to timings on an H100: a soft maximum of what the multiprocessors, the cache and
+// the memory each need, and the cost of a cluster.
 inline float estimate(const Extents& job, const Tiling& tiling, const Device& device) {
-  float units = job.units(tiling), room = device.clusters[tiling.pair * tiling.splits];
-  float lines = rows_to_fetch(tiling.rows, job.rows) + float(tiling.columns) / tiling.pair;
-  float step = fmaxf(tiling.rows * tiling.columns / 32.0f, lines * 3.0f);
-  float tile = ceilf(float(job.steps) / tiling.splits) * step + tiling.rows * tiling.columns / 24.0f + 300;
-  return ceilf(units / room) * tile + (tiling.splits > 1 ? 2000 + 300 * tiling.splits : 0) + (tiling.pair - 1) * 500;
+  float units = job.units(tiling), area = tiling.rows * tiling.columns, rows = rows_to_fetch(tiling.rows, job.rows);
+  float step = fmaxf(0.0153f * area + 0.345f * (tiling.rows + tiling.columns), 1.31f * (rows + tiling.columns));
+  float tile = divide_up(job.steps, tiling.splits) * step + 0.078f * area;
+  float working = ceilf(units / device.clusters[tiling.pair * tiling.splits]) * tile;
+  float cache = 0.0088f * units * job.steps * (tiling.pair * rows + tiling.columns);
+  auto fourth = [](float x) { return x * x * x * x; };
+  float time = sqrtf(sqrtf(fourth(working) + fourth(cache) + fourth(0.00042f * job.bytes)));
+  if (tiling.splits > 1) time += 700 + 0.12f * least(tiling.rows, job.rows) * tiling.columns;
+  return tiling.pair > 1 ? time + 1300 : time;
 }
 
 // A split tile uses the stages for its sums, so its blocks can take no second one.
@@ -32,14 +39,24 @@ inline bool is_possible(const Extents& job, const Tiling& tiling, const Device& 
 
 template <class... Shape>
 struct Tiles {
-  static Tiling choose(const Extents& job, const Device& device) {
-    Tiling best{};
-    float least_time = INFINITY;
+  struct Choice {
+    Extents job;
+    const Device* device;
+    Tiling tiling;
+    float time;
+  };
+
+  // Choosing takes a microsecond, and a model repeats its shapes.
+  static const Choice& choose(const Extents& job, const Device& device) {
+    static thread_local Choice recent[31];
+    Choice& best = recent[uint64_t(job.rows + 3 * job.columns + 7 * job.steps) % 31];
+    if (best.device == &device && best.job == job) return best;
+    best = {job, &device, {}, INFINITY};
     for (Tiling tiling : {Tiling{Shape::rows, Shape::columns, 1, 1}...}) {
       auto consider = [&](int pair, int splits) {
         Tiling candidate{tiling.rows, tiling.columns, pair, splits};
         float time = is_possible(job, candidate, device) ? estimate(job, candidate, device) : INFINITY;
-        if (time < least_time) best = candidate, least_time = time;
+        if (time < best.time) best.tiling = candidate, best.time = time;
       };
       consider(1, 1);
       if (job.rows > tiling.rows) consider(2, 1);
@@ -56,7 +73,8 @@ struct Tiles {
   static cudaError_t launch(const icffi::LaunchParams& p, Job& job, const Extents& extents,
                             const icffi::Optional<Tiling>& given, Open open) {
     const Device& device = current_device();
-    Tiling tiling = given ? *given : choose(extents, device);
+    const Choice& choice = choose(extents, device);
+    Tiling tiling = given ? *given : choice.tiling;
     void (*kernel)(Job, Schedule, Memory) = nullptr;
     int warps = 0;
     auto match = [&]<class Each>(Each) {
@@ -82,7 +100,7 @@ struct Tiles {
     icffi::LaunchConfig config = icffi::blocks(p, clusters * cluster, 32 * warps + group_threads).shared(memory.bytes);
     if (cluster > 1) config.cluster(cluster);
     // A short kernel gains more from the cached graph's quicker launch than from an early start.
-    bool is_short = cluster == 1 && estimate(extents, tiling, device) < 4000;
+    bool is_short = cluster == 1 && choice.time < 3000;
     config.dependent(is_short ? icffi::Overlap::in_graphs : icffi::Overlap::always);
     return icffi::launch(config, kernel, job, schedule, memory);
   }

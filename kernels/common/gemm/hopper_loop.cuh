@@ -53,6 +53,7 @@ struct Stream {
   Shared tiles;
   const Memory& memory;
   int pair, warp;
+  bool has_begun = false;
 
   __device__ Shared a() const { return tiles + ring.stage * memory.stage_bytes; }
   __device__ Shared b() const { return a() + memory.a_bytes; }
@@ -94,7 +95,7 @@ __global__ void __launch_bounds__(Shape::threads, 1)
       Place place = schedule.place(unit, rank);
       auto a = job.a.open(place.batch, place.row, first_step);
       auto b = job.b.open(place.batch, place.column, first_step, rank);
-      auto extras = job.math.template open<Shape>(place, first_step);
+      auto extras = job.math.template open<Shape>(place, first_step, memory.stages);
       for (int step = 0; step < steps; ++step, ring.advance()) {
         ring.wait_until_empty();
         extras.next(tiles + memory.extras + ring.stage * job.math.extra_bytes, ring.full());
@@ -134,7 +135,7 @@ struct HalfMath {
     __device__ void next(Shared, Barrier) const {}
   };
   template <class Shape>
-  __device__ NoExtras open(Place, int) const {
+  __device__ NoExtras open(Place, int, int) const {
     return {};
   }
 

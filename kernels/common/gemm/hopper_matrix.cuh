@@ -174,7 +174,7 @@ struct StoreOutput {
       return worker.tiles + (worker.warp * Parts::count + index) * 32 * sizeof(Chunk) + threadIdx.x % 32 * 16;
     };
     Chunk chunk;
-    if (worker.splits > 1) {
+    if (worker.splits > 1) [[unlikely]] {
       sync_named(1, Shape::warps * 32);
 #pragma unroll 1
       for (int index = 0; index < Parts::count; ++index) {
@@ -189,7 +189,7 @@ struct StoreOutput {
     for (int index = 0; index < Parts::count; ++index) {
       Place place = Parts::place(tile, worker.warp, index);
       if (!is_inside(place)) continue;
-      if (worker.splits == 1) {
+      if (worker.splits == 1) [[likely]] {
         Parts::pick(sums, index, chunk);
       } else if ((worker.warp * Parts::count + index) % worker.splits == worker.rank) {
         chunk = sum_of_blocks(partial(index), worker.splits);
@@ -197,7 +197,7 @@ struct StoreOutput {
         continue;
       }
       Pack<uint16_t, 32> results = out.finish(chunk, place.column);
-      if (has_lines) {
+      if (has_lines) [[likely]] {
         lines.store(worker, place, [&](Shared slot) {
 #pragma unroll
  for (int pack = 0; pack < 8; pack += 2) write_blocks(slot, pack, results.word + 2 * pack); });

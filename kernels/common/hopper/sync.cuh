@@ -46,14 +46,6 @@ struct Barrier {
     asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(address) : "memory");
   }
   __device__ void wait(uint32_t parity) const {
-#ifdef PATIENCE
-    long long start = clock64();
-    for (uint32_t done = 0; !done;) {
-      asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}" : "=r"(done) : "r"(address), "r"(parity) : "memory");
-      if (clock64() - start > 4000000000ll) __trap();
-    }
-    return;
-#endif
     asm volatile(
         "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(address),
         "r"(parity)
