@@ -40,7 +40,8 @@ def ints(values: Any) -> torch.Tensor:
 
 
 def seconds(ways: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    return {name: timing.median for name, timing in icffi.benchmark(ways, rounds=11, warmup=2, cold_l2=True).items()}
+    timings = icffi.benchmark(ways, rounds=11, warmup=2, cold_l2=True)
+    return {name: timing.median for name, timing in timings.items()}
 
 
 def check(ours: torch.Tensor, theirs: torch.Tensor, tolerance: float = 1e-2) -> None:

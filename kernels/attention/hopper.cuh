@@ -18,18 +18,13 @@ struct Consumer {
 
   __device__ Ring& values() const { return S::is_latent ? rings.k : S::is_e4m3 ? rings.turned : rings.v; }
 
-#if NO_TURNS
-  __device__ void await_turn() const {}
-  __device__ void pass_turn() const {}
-#else
   __device__ void await_turn() const { sync_named(1 + group, 2 * group_threads); }
   __device__ void pass_turn() const { arrive_named(group + 1 < S::groups ? 2 + group : 1, 2 * group_threads); }
-#endif
 
   __device__ void start_scores() {
     Descriptor q(rings.base + (S::is_latent ? 0 : group * 64 * line_bytes));
     Descriptor k(rings.base + S::k_tiles + rings.k.stage * S::k_bytes);
-    await_turn();
+    if (!S::is_latent) await_turn();
     begin_batch();
 #pragma unroll
     for (int i = 0; i < 4 * S::panels; ++i) {
@@ -100,11 +95,11 @@ struct Consumer {
 
   // A step's softmax also runs beside the product of the step before.
   __device__ void run_overlapped(Rows& rows, int key, int steps) {
-    Saved saved{rings.base + S::saved + threadIdx.x / 32 * 16 * S::columns * 4 + threadIdx.x % 32 * 16};
+    Saved saved{rings.base + S::spare + threadIdx.x / 32 * 16 * S::columns * 4 + threadIdx.x % 32 * 16};
     rings.k.wait_until_full();
     start_scores(), pass_turn();
     wait_for_batches<0>(), finish_scores(steps == 1);
-    rows.mask(scores, key), rows.exponentiate(scores);
+    rows.mask(scores, key), rows.exponentiate<S::is_lazy>(scores);
     round_probabilities();
     if (steps > 1) rings.k.wait_until_full();
 #pragma unroll 1
@@ -112,13 +107,13 @@ struct Consumer {
       start_scores(), start_results(), pass_turn();
       wait_for_batches<1>(), finish_scores(left == 1);
       rows.mask(scores, key += S::keys);
-      auto shrink = rows.exponentiate(scores);
+      auto shrink = rows.exponentiate<S::is_lazy>(scores);
       pin(scores);
       // The branch also keeps the assembler from moving the next wait above the softmax.
       if (left > 1) rings.k.wait_until_full();
       wait_for_batches<0>(), pin(results), release(values());
       round_probabilities();
-      Rows::rescale(results, shrink);
+      Rows::rescale<S::is_lazy>(results, shrink);
       if constexpr (S::is_e4m3) {
         saved.shrink = each([](float a, float b) { return a * b; }, saved.shrink, shrink);
         if ((steps - left) % saved.steps == 0) saved.take(results);
@@ -129,20 +124,48 @@ struct Consumer {
     if constexpr (S::is_e4m3) saved.add_to(results);
   }
 
-  // A latent cache has room for only one step at a time.
-  __device__ void run_in_order(Rows& rows, int key, int steps) {
+  // From each thread of the first warpgroup to its twin in the second.
+  template <class Packs>
+  __device__ void hand_over(Packs& many, Lanes<float, 2>& two) {
+    constexpr int count = sizeof many / 16;
+    Shared own = rings.base + S::spare + threadIdx.x % group_threads * 16;
+    float2& pair = at<float2>(rings.base + S::spare + 8192 + threadIdx.x % group_threads * 8);
+    auto packs = bit_cast<Lanes<uint4, count>>(many);
+    if (group == 0) {
+      rings.handover.wait_until_empty();
+      for (int i = 0; i < count; ++i) at<uint4>(own + 2048 * i) = packs[i];
+      pair = bit_cast<float2>(two);
+    } else {
+      rings.handover.wait_until_full();
+      for (int i = 0; i < count; ++i) packs[i] = at<uint4>(own + 2048 * i);
+      many = bit_cast<Packs>(packs), two = bit_cast<Lanes<float, 2>>(pair);
+    }
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) (group == 0 ? rings.handover.full() : rings.handover.empty()).arrive();
+    rings.handover.advance();
+  }
+
+  // A latent cache leaves room for only one step at a time.
+  __device__ void run_latent(Rows& rows, int key, int steps) {
+    Lanes<float, 2> shrink;
 #pragma unroll 1
     for (int left = steps; left > 0; --left, key += S::keys) {
       rings.k.wait_until_full();
-      start_scores(), pass_turn();
-      wait_for_batches<0>(), finish_scores(left == 1);
-      rows.mask(scores, key);
-      auto shrink = rows.exponentiate(scores);
-      round_probabilities();
-      Rows::rescale(results, shrink), pin(results);
+      if (group == 0) {
+        start_scores();
+        wait_for_batches<0>(), finish_scores(left == 1);
+        rows.mask(scores, key);
+        shrink = rows.exponentiate<S::is_lazy>(scores);
+        round_probabilities();
+      }
+      hand_over(probabilities, shrink);
+      Rows::rescale<S::is_lazy>(results, shrink), pin(results);
       start_results();
       wait_for_batches<0>(), pin(results), release(values());
     }
+    Lanes<float, 4> sums{{rows.sum[0], rows.sum[1]}};
+    hand_over(sums, shrink);
+    rows.sum[0] = sums[0], rows.sum[1] = sums[1];
   }
 
   // A warpgroup without rows, as in decoding, only keeps the rings and the turns going.
@@ -156,13 +179,13 @@ struct Consumer {
   }
 
   __device__ void run(const Common& job, const Tiles& tiles, const Plan& plan, int warp) {
-    if (group + 1 == S::groups) pass_turn();
+    if (!S::is_latent && group + 1 == S::groups) pass_turn();
     for (int first_row = (S::is_latent ? warp % 4 : warp) * chunk_rows;;) {
       const Work& work = rings.take_work(warp);
       release(rings.work);
       const int steps = __shfl_sync(~0u, work.steps, 0);
       if (steps < 0) return;
-      if (steps > 0) rings.q.wait_until_full();
+      if (steps > 0 && !(S::is_latent && group > 0)) rings.q.wait_until_full();
       if (__any_sync(~0u, !S::is_latent && 64 * group >= work.tokens * tiles.heads)) {
         if (steps > 0) skip(steps);
         continue;
@@ -170,7 +193,7 @@ struct Consumer {
       Rows rows(job, tiles, work, first_row, S::is_e4m3);
       results = {};
       if constexpr (S::is_latent) {
-        run_in_order(rows, work.first_step * S::keys, steps);
+        run_latent(rows, work.first_step * S::keys, steps);
       } else if (steps > 0) {
         run_overlapped(rows, work.first_step * S::keys, steps);
       }
@@ -180,17 +203,17 @@ struct Consumer {
 };
 
 template <class S>
-__global__ void __launch_bounds__((S::groups + 1) * group_threads, 1)
+__global__ void __launch_bounds__(S::threads, 1)
     hopper_kernel(const __grid_constant__ Maps maps, const __grid_constant__ Common job,
                   const __grid_constant__ Tiles tiles, const __grid_constant__ Plan plan) {
   Rings<S> rings;
   const int warp = warp_index();
-  if (threadIdx.x == 0) rings.init();
+  if (warp == 0) rings.init();
   if (threadIdx.x == 32) prefetch_map(maps.q), prefetch_map(maps.k), prefetch_map(S::is_latent ? maps.k : maps.v);
   __syncthreads();
   icffi::wait_for_previous();
   if (warp >= S::warps) {
-    shrink_registers<S::groups == 3 ? 32 : S::is_e4m3 ? 104 : 56>();
+    shrink_registers<S::helper_registers>();
     if (warp == S::warps) {
       deal(rings, job, tiles, plan);
     } else if (warp == S::warps + 1) {
@@ -198,10 +221,10 @@ __global__ void __launch_bounds__((S::groups + 1) * group_threads, 1)
     } else if (warp == S::warps + 2) {
       if constexpr (!S::is_latent) load<S, true>(rings, job, tiles, maps);
     } else if constexpr (S::is_e4m3) {
-      transpose_values(rings);
+      if (warp >= S::warps + 4) transpose_values(rings, warp % 4);
     }
   } else {
-    grow_registers<S::groups == 3 ? 160 : S::is_e4m3 ? 200 : 224>();
+    grow_registers<S::registers>();
     Consumer<S>{rings, warp / 4}.run(job, tiles, plan, warp);
   }
 }
@@ -239,19 +262,15 @@ Attempt attempt(const icffi::LaunchParams& p, const Problem<Code>& job) {
       ICFFI_TRY(map_lines(each.map, as_tensor(each.array, each.is_kv), each.is_kv ? maps.box_keys : tiles.heads,
                           each.is_kv ? 1 : tiles.tokens));
     }
-    icffi::LaunchConfig config = icffi::blocks(p, blocks, (S::groups + 1) * group_threads);
+    icffi::LaunchConfig config = icffi::blocks(p, blocks, S::threads);
     return icffi::launch(config.shared(S::bytes).dependent(), hopper_kernel<S>, maps, Common(job), tiles, plan);
   };
   return {run_planned(p, job, tiles_for(job, S::rows, S::keys, current_device().multiprocessors()), start), true};
 }
 
-#ifndef GROUPS64
-#define GROUPS64 3
-#endif
-
 template <Input Type>
 Attempt attempt_halves(const icffi::LaunchParams& p, const Problem<uint16_t>& job) {
-  for (auto* each : {attempt<Shape<Type, 128, 128, 128>>, attempt<Shape<Type, 64, 64, 128, GROUPS64>>,
+  for (auto* each : {attempt<Shape<Type, 128, 128, 128>>, attempt<Shape<Type, 64, 64, 128, 3>>,
                      attempt<Shape<Type, 192, 128, 128>>, attempt<Shape<Type, 192, 192, 64>>,
                      attempt<Shape<Type, 256, 256, 64>>, attempt<Shape<Type, 576, 512, 64>>}) {
     if (Attempt result = each(p, job)) return result;

@@ -1,4 +1,4 @@
-// The four warps that feed the Hopper attention kernel: one deals items, two load, and one transposes e4m3.
+// The warps that feed the Hopper attention kernel: one deals items, two load, and four transpose e4m3.
 #pragma once
 
 #include "hopper_memory.cuh"
@@ -26,6 +26,7 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
     const int steps = work.steps;
     if (IsV || steps <= 0) release(rings.work);
     if (steps < 0) return;
+    bool is_read_once = tiles.per_kv_head == 1 && work.sequence.q_length <= tiles.tokens;
     for (int step = 0; step < steps; ++step, ring.advance()) {
       // The next item is claimed late, so that it goes to the block that is free first.
       if (!IsV && step == max(steps - 2, 0)) release(rings.work);
@@ -47,7 +48,7 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
           bool is_rest = S::is_latent && panel >= maps.k_panels;
           at.x = (is_rest ? panel - maps.k_panels : panel) * S::panel_columns;
           load_box(tile + panel * S::kv_panel + box * maps.box_keys * line_bytes,
-                   IsV ? maps.v : is_rest ? maps.k_rest : maps.k, at, done);
+                   IsV ? maps.v : is_rest ? maps.k_rest : maps.k, at, done, is_read_once);
         }
       }
 
@@ -60,7 +61,7 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
           for (int panel = 0; panel < S::panels; ++panel) {
             bool is_rest = S::is_latent && panel >= maps.q_panels;
             at.x = (is_rest ? panel - maps.q_panels : panel) * S::panel_columns;
-            load_box(rings.base + panel * S::q_panel, is_rest ? maps.q_rest : maps.q, at, rings.q.full());
+            load_box(rings.base + panel * S::q_panel, is_rest ? maps.q_rest : maps.q, at, rings.q.full(), false);
           }
         }
         rings.q.advance();
@@ -83,35 +84,31 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
 // Transposes blocks of 32 keys by 16 columns, as pairs of bytes, and then sorts the bytes. Each 16 keys come out
 // in the order in which a thread holds its probabilities, and each 16 columns as the even ones, then the odd.
 template <class S>
-__device__ void transpose_values(Rings<S>& rings) {
+__device__ void transpose_values(Rings<S>& rings, int quarter) {
   static_assert(S::keys == line_bytes && S::v_dim == line_bytes);
   int lane = threadIdx.x % 32;
   for (;;) {
-    int steps = rings.take_work(S::warps + 2).steps;
+    int steps = rings.take_work(S::warps + 2 + quarter).steps;
     release(rings.work);
     if (steps < 0) return;
     for (int step = 0; step < steps; ++step, rings.turned.advance()) {
       Shared from = rings.base + S::v_tiles + rings.v.stage * S::v_bytes;
       Shared to = rings.base + S::turned_tiles + rings.turned.stage * S::v_bytes;
       rings.v.wait_until_full(), rings.turned.wait_until_empty();
-      // Many loads at once, since each waits behind the tensor cores' own.
+      Lanes<uint32_t, 4> words[8];
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        Lanes<uint32_t, 4> words[16];
+      for (int i = 0; i < 8; ++i) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words[i][0]), "=r"(words[i][1]), "=r"(words[i][2]), "=r"(words[i][3])
+                     : "r"(swizzled(from, lane, 2 * quarter + i / 4) + i % 4 * 32 * line_bytes)
+                     : "memory");
+      }
 #pragma unroll
-        for (int i = 0; i < 16; ++i) {
-          asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                       : "=r"(words[i][0]), "=r"(words[i][1]), "=r"(words[i][2]), "=r"(words[i][3])
-                       : "r"(swizzled(from, lane, 4 * half + i / 4) + i % 4 * 32 * line_bytes)
-                       : "memory");
-        }
-#pragma unroll
-        for (int i = 0; i < 16; ++i) {
-          const auto& w = words[i];
-          uint32_t sorted[] = {__byte_perm(w[0], w[1], 0x6420), __byte_perm(w[0], w[1], 0x7531),
-                               __byte_perm(w[2], w[3], 0x6420), __byte_perm(w[2], w[3], 0x7531)};
-          write_blocks(to + (4 * half + i / 4) * 16 * line_bytes, i % 4 * 2, sorted);
-        }
+      for (int i = 0; i < 8; ++i) {
+        const auto& w = words[i];
+        uint32_t sorted[] = {__byte_perm(w[0], w[1], 0x6420), __byte_perm(w[0], w[1], 0x7531),
+                             __byte_perm(w[2], w[3], 0x6420), __byte_perm(w[2], w[3], 0x7531)};
+        write_blocks(to + (2 * quarter + i / 4) * 16 * line_bytes, i % 4 * 2, sorted);
       }
       fence_for_engines();
       __syncwarp();

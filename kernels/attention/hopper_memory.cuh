@@ -8,8 +8,8 @@ namespace ops::attention {
 
 using namespace hopper;
 
-// Each of Groups warpgroups has 64 query rows. For a latent cache, whose results are too wide for one, two
-// have the same rows and half of the columns each.
+// Each of Groups warpgroups has 64 query rows. For a latent cache, whose results are too wide for one, the
+// first hands its probabilities to the second, and each has half of the columns.
 template <Input Type, int Dim, int VDim, int Keys, int Groups = 2>
 struct Shape {
   static constexpr Input type = Type;
@@ -17,6 +17,12 @@ struct Shape {
   using Code = std::conditional_t<is_e4m3, uint8_t, uint16_t>;
   static constexpr int dim = Dim, v_dim = VDim, keys = Keys, groups = Groups, warps = 4 * Groups;
   static constexpr int rows = is_latent ? 64 : 64 * Groups, columns = is_latent ? VDim / Groups : VDim;
+
+  static constexpr bool is_lazy = !is_e4m3 && VDim > 64;
+
+  // After those comes a warpgroup that deals and loads, and for e4m3 one that transposes.
+  static constexpr int helper_groups = 1 + is_e4m3, threads = (Groups + helper_groups) * group_threads;
+  static constexpr int registers = Groups == 3 ? 160 : is_e4m3 ? 200 : 224, helper_registers = Groups == 3 ? 32 : 56;
 
   // A tile is panels, each 128 bytes of every row.
   static constexpr int panel_columns = line_bytes / sizeof(Code);
@@ -26,13 +32,13 @@ struct Shape {
 
   // Offsets. The tensor cores read e4m3 values only transposed, so those pass through a third ring.
   static constexpr int turned_stages = is_e4m3 ? 2 : 0, small_bytes = 2048;
-  static constexpr int saved = panels * q_panel;
-  static constexpr int k_tiles = saved + (is_e4m3 ? rows * VDim * sizeof(float) : 0);
+  static constexpr int spare = panels * q_panel;  // e4m3's saved results, or what a latent's groups hand over
+  static constexpr int k_tiles = spare + (is_e4m3 ? rows * VDim * sizeof(float) : is_latent ? 9 << 10 : 0);
   static constexpr int stages = least((shared_bytes - small_bytes - k_tiles - turned_stages * v_bytes) / (k_bytes + v_bytes), 6);
   static constexpr int v_tiles = k_tiles + stages * k_bytes, turned_tiles = v_tiles + stages * v_bytes;
   static constexpr int barriers = turned_tiles + turned_stages * v_bytes, works = barriers + 512;
   static constexpr int bytes = barriers + small_bytes;
-  static_assert(stages >= 2 && 512 + (warps + 4) * sizeof(Work) <= small_bytes);
+  static_assert(stages >= 2 && 512 + (warps + 7) * sizeof(Work) <= small_bytes);
 };
 
 struct Maps {
@@ -45,14 +51,16 @@ template <class S>
 struct Rings {
   Shared base = shared_memory();
   Ring work = ring(0, 1), q = ring(1, 1), k = ring(2, S::stages), v = ring(8, S::stages);
-  Ring turned = ring(14, S::turned_stages), edge = ring(16, 1);  // the last is a loader's own
+  Ring turned = ring(14, S::turned_stages), handover = ring(16, 1);
+  Ring edge = ring(17, 1);  // a loader's own
 
   __device__ Ring ring(int first, int stages) const { return {base + S::barriers + first * Ring::bytes_per_stage, stages}; }
 
   __device__ void init() const {
-    work.init(1, S::warps + 1 + !S::is_latent + S::is_e4m3);
-    q.init(1, S::warps), k.init(1, S::warps), v.init(1, S::is_e4m3 ? 1 : S::warps);
-    turned.init(1, S::warps), edge.init(1, 1);
+    work.init(1, S::warps + 1 + !S::is_latent + 4 * S::is_e4m3);
+    q.init(1, S::is_latent ? 4 : S::warps), k.init(1, S::warps), edge.init(1, 1);
+    if (S::is_latent) return handover.init(4, 4);
+    v.init(1, S::is_e4m3 ? 4 : S::warps), turned.init(4, S::warps);
   }
 
   __device__ Work& dealt() const { return at<Work>(base + S::works); }

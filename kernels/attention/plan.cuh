@@ -9,15 +9,16 @@ namespace ops::attention {
 
 // A tile's rows are `tokens` runs of `heads` query heads, which all read one KV head.
 struct Tiles {
-  int heads, tokens, keys;  // the last is of one step
+  int heads, tokens;
+  int key_shift;  // log2 of the keys in a step
   int per_kv_head;          // tiles side by side
   int workers;              // blocks that run at once
   int slots;                // for the results of shares
 
   __host__ __device__ int rows() const { return heads * tokens; }
   __host__ __device__ int across(const Common& job) const { return job.kv_heads * per_kv_head; }
-  __device__ int down(const Sequence& each) const { return (each.q_length + tokens - 1) / tokens; }
-  __host__ __device__ int steps(int length) const { return (length + keys - 1) / keys; }
+  __device__ int down(const Sequence& each) const { return unsigned(each.q_length + tokens - 1) / tokens; }
+  __host__ __device__ int steps(int length) const { return (length + (1 << key_shift) - 1) >> key_shift; }
   // Below this, writing a share's result takes about as long as computing it.
   __host__ __device__ int fewest_steps() const { return 2 + rows() / 16; }
 };
@@ -31,7 +32,7 @@ struct Work {
   Sequence sequence;
   int token, tokens, head, heads, kv_head;  // the tile: `token` counts from the sequence's first
   int first_step, steps;                    // negative steps: there is no more work
-  int slot, shares;                         // -1 if it is whole; `shares` is 0 for all but the first
+  int slot, share, shares;  // the slot is -1 if there is one share
 };
 
 struct Plan {
@@ -60,7 +61,8 @@ __device__ inline int2 running_sum(int2 own, int2& total) {
   if (threadIdx.x % 32 == 31) of_warp[threadIdx.x / 32] = sum;
   __syncthreads();
   int2 result;
-  for (int warp = 0; warp < plan_threads / 32; ++warp) {
+#pragma unroll 1
+  for (int warp = 0; warp < blockDim.x / 32; ++warp) {
     if (warp == threadIdx.x / 32) result = {total.x + sum.x - own.x, total.y + sum.y - own.y};
     total.x += of_warp[warp].x, total.y += of_warp[warp].y;
   }
@@ -70,29 +72,36 @@ __device__ inline int2 running_sum(int2 own, int2& total) {
 static __global__ void __launch_bounds__(plan_threads)
     plan_kernel(const __grid_constant__ Common job, Tiles tiles, Plan plan) {
   icffi::wait_for_previous();
-  auto over_sequences = [&](auto combine, auto term) {
-    float value = 0;
-    for (int i = threadIdx.x; i < job.sequences(); i += plan_threads) {
-      Sequence each = job.sequence(i);
-      value = combine(value, term(float(tiles.down(each)) * tiles.across(job), tiles.steps(each.k_length)));
-    }
-    return team_reduce(value, combine);
-  };
   // One item for each worker is best, if those come out about equal. Else smaller ones even out.
-  float total = over_sequences(Plus{}, [](float count, float steps) { return count * steps; });
-  float fair = fmaxf(total / tiles.workers, tiles.fewest_steps());
-  auto at_once = [&](float steps) { return fmaxf(floorf(steps / fair), 1); };
-  float items = over_sequences(Plus{}, [&](float count, float steps) { return count * at_once(steps); });
-  float longest = over_sequences(Max{}, [&](float count, float steps) { return count ? steps / at_once(steps) : 0; });
-  bool is_even = items <= tiles.workers && longest <= 1.4f * fair;
-  float small = fmaxf(fair / shares_per_worker, tiles.fewest_steps());
+  float fair = 1;
+  auto at_once = [&](float steps) { return fmaxf(floorf(__fdividef(steps, fair) + 1e-3f), 1); };
+  // Two passes in one loop, since fetching the instructions takes longer than running them.
+  struct Load {
+    float steps, items, longest;
+  } load{};
+#pragma unroll 1
+  for (int pass = 0; tiles.slots && pass < 2; ++pass) {
+    auto combine = [](Load a, Load b) { return Load{a.steps + b.steps, a.items + b.items, fmaxf(a.longest, b.longest)}; };
+    load = {};
+#pragma unroll 1
+    for (int i = threadIdx.x; i < job.sequences(); i += blockDim.x) {
+      Sequence each = job.sequence(i);
+      float count = tiles.down(each) * tiles.across(job), steps = tiles.steps(each.k_length);
+      load = combine(load, {count * steps, count * at_once(steps), count ? __fdividef(steps, at_once(steps)) : 0});
+    }
+    load = team_reduce(load, combine);
+    fair = fmaxf(__fdividef(load.steps, tiles.workers), tiles.fewest_steps());
+  }
+  bool is_even = load.items <= tiles.workers && load.longest <= 1.4f * fair;
+  float small = fmaxf(fair * (1.0f / shares_per_worker), tiles.fewest_steps());
 
   int2 totals{};
-  for (int first = 0; first < job.sequences(); first += plan_threads) {
+#pragma unroll 1
+  for (int first = 0; first < job.sequences(); first += blockDim.x) {
     int i = first + threadIdx.x;
     Sequence each = i < job.sequences() ? job.sequence(i) : Sequence{};
     float steps = tiles.steps(each.k_length);
-    int shares = !tiles.slots ? 1 : is_even ? at_once(steps) : fmaxf(floorf(steps / small + 0.5f), 1);
+    int shares = !tiles.slots ? 1 : is_even ? at_once(steps) : fmaxf(floorf(__fdividef(steps, small) + 0.5f), 1);
     int count = tiles.down(each) * tiles.across(job) * shares;
     int2 before = running_sum({count, shares > 1 ? count : 0}, totals);
     if (i < job.sequences()) plan.sequences[i] = {each, shares, before.x, before.x + count, before.y};
@@ -125,10 +134,10 @@ struct Dealer {
 
   __device__ Work work_of(const Planned& planned) const {
     const Sequence& each = planned.sequence;
-    // Heads go in sections whose keys and values fit the cache. Within one, the longest tiles go first.
+    // Heads go in sections whose keys and values fit 32 MiB of the cache. Within one, the longest tiles go first.
     unsigned across = tiles.across(job), down = tiles.down(each), shares = planned.shares;
     float bytes = 2.0f * job.kv_heads * each.k_length * (job.dim + job.v_dim);
-    unsigned sections = down > 1 ? fminf(ceilf(bytes / (32 << 20) + 1e-9f), across) : 1;
+    unsigned sections = down > 1 ? fminf(ceilf(bytes * 0x1p-25f + 1e-9f), across) : 1;
     unsigned usual = (across + sections - 1) / sections, index = item - planned.first_item;
     unsigned section = index / (usual * down * shares), width = min(usual, across - section * usual);
     index -= section * usual * down * shares;
@@ -144,15 +153,15 @@ struct Dealer {
     unsigned steps = tiles.steps(max(each.k_length - hidden, 0)), even = steps / shares, extra = steps % shares;
     work.first_step = share * even + min(share, extra), work.steps = even + (share < extra);
     work.slot = shares > 1 ? planned.first_slot + int((row * across + column) * shares + share) : -1;
-    work.shares = share == 0 ? shares : 0;
+    work.share = share, work.shares = shares;
 
     // The last share also checks the pages that causality hides, so that a bad one spoils the whole sequence.
     if (job.is_paged() && each.k_length > 0) {
-      int end = share + 1 == shares ? each.k_length : min((work.first_step + work.steps) * tiles.keys, each.k_length);
+      int end = share + 1 == shares ? each.k_length : min((work.first_step + work.steps) << tiles.key_shift, each.k_length);
       bool is_bad = false;
       int entries = (unsigned(end) + job.k_tokens - 1) / job.k_tokens;
 #pragma unroll 4
-      for (int i = work.first_step * tiles.keys / job.k_tokens + threadIdx.x % 32; i < entries; i += 32)
+      for (int i = (work.first_step << tiles.key_shift) / job.k_tokens + threadIdx.x % 32; i < entries; i += 32)
         is_bad |= unsigned(*job.table.at(0, 0, each.batch, i)) >= unsigned(job.pages);
       work.sequence.is_bad = icffi::ballot(is_bad);
     }

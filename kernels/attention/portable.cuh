@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(portable_threads, 3)
         }
         if (has_rows) {
           rows.mask(scores[0], key);
-          Rows::rescale(results[0], rows.exponentiate(scores[0]));
+          Rows::rescale<!is_e4m3>(results[0], rows.exponentiate<!is_e4m3>(scores[0]));
           if constexpr (is_e4m3) {
             Minifloat codec = Minifloat::of(Format::float8_e4m3fn).saturating();
             scores[0] = codec.decode(codec.encode(scores[0]));

@@ -27,7 +27,6 @@ struct Array4 {
   T* ptr = nullptr;  // null if it was left out, or is empty
   int64_t strides[4];
   int shape[4] = {};
-  Span<Number> memory;
 
   template <class Buffer>
   cudaError_t open(const char* name, const Buffer& buffer, const MaybeLayout& layout, int a, int b, int c, int d) {
@@ -35,7 +34,7 @@ struct Array4 {
     int64_t count = count_of(a, b, c, d);
     ICFFI_TRY(view.open(name, buffer, layout, count));
     view.unfold(count);
-    *this = {count ? view.ptr : nullptr, {}, {a, b, c, d}, view.memory};
+    *this = {count ? view.ptr : nullptr, {}, {a, b, c, d}};
     for (int i = 3; i >= 0; --i) ICFFI_REQUIRE(view.take(shape[i], strides[i]), name, "'s layout has another shape");
     return cudaSuccess;
   }
@@ -47,7 +46,7 @@ struct Array4 {
   // Zeros past the last column.
   template <int N>
   __device__ Pack<Number, N> load(int a, int b, int c, int d) const {
-    return memory.template gather<N>(at(a, b, c, d), strides[3], shape[3] - d);
+    return gather<N>(at(a, b, c, d), strides[3], shape[3] - d);
   }
 };
 

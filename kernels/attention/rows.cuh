@@ -50,14 +50,12 @@ struct Rows {
   int clear_keys;   // no row of the tile has any of these masked
   float scale;      // turns a score into a power of two
   float offset;     // log2 of what the probabilities are multiplied by
-  float slack;  // so far, in powers of two, may a score pass `max` before that follows it
   float max[2] = {-INFINITY, -INFINITY}, sum[2] = {};
 
   __device__ Rows(const Common& job, const Tiles& tiles, const Work& work, int first_row, bool is_e4m3)
       : job(job), tiles(tiles), work(work), row(first_row + fragment_row()) {
     clear_keys = job.mask ? 0 : visible_keys(work.token);
     scale = job.scale * float(M_LOG2E), offset = is_e4m3 ? log2f(job.p_scale) : 0;
-    slack = is_e4m3 ? 0 : 8;
     // Never zero, since a masked score is -infinity.
     if (is_e4m3) scale = Max{}(scale * descale(job.q_descale) * descale(job.k_descale), FLT_MIN);
   }
@@ -100,7 +98,8 @@ struct Rows {
   }
 
   // Turns scores into probabilities, and returns what each row's earlier results must be multiplied by.
-  template <int N>
+  // `IsLazy` lets a probability reach 2^8 before the maximum follows, so that most steps rescale nothing.
+  template <bool IsLazy, int N>
   __device__ Lanes<float, 2> exponentiate(Lanes<float, N>& scores) {
     Lanes<float, 2> shrink;
 #pragma unroll
@@ -109,9 +108,7 @@ struct Rows {
 #pragma unroll
       for (int i = 0; i < N / 2; ++i) tops[i % 2] = fmaxf(tops[i % 2], scores[i / 2 * 4 + 2 * h + i % 2]);
       float top = warp_reduce(fmaxf(tops[0], tops[1]), [](float a, float b) { return fmaxf(a, b); }, 4);
-#if LAZY
-      if (!((top - max[h]) * scale > slack)) top = max[h];
-#endif
+      if (IsLazy && !((top - max[h]) * scale > 8)) top = max[h];
       float base = top == -INFINITY ? 0 : top, shift = offset - base * scale, part = 0;
       shrink[h] = quick_exp2((max[h] - base) * scale), max[h] = top;
 #pragma unroll
@@ -125,11 +122,9 @@ struct Rows {
     return shrink;
   }
 
-  template <int N>
+  template <bool IsLazy, int N>
   __device__ static void rescale(Lanes<float, N>& results, const Lanes<float, 2>& shrink) {
-#if LAZY
-    if (!icffi::ballot(shrink[0] != 1 || shrink[1] != 1)) return;
-#endif
+    if (IsLazy && !icffi::ballot(shrink[0] != 1 || shrink[1] != 1)) return;
 #pragma unroll
     for (int i = 0; i < N; ++i) results[i] *= shrink[i / 2 % 2];
   }

@@ -5,42 +5,51 @@
 
 namespace ops::attention {
 
-constexpr int merge_warps = 8, merge_columns = 128;
+constexpr int merge_warps = 16, merge_columns = 128;
 
-// Block x merges the tile whose first share is in slot x. A warp takes 128 columns of a row at a time.
+// A warp merges 128 columns of one row. A tile's pieces are dealt out among its slots.
 static __global__ void __launch_bounds__(32 * merge_warps)
     merge_kernel(const __grid_constant__ Common job, Tiles tiles, Plan plan) {
   icffi::wait_for_previous();
-  if (blockIdx.x >= plan.totals->slots) return;
-  const Work work = plan.works[blockIdx.x];
-  int lane = threadIdx.x % 32, panels = divide_up(job.v_dim, merge_columns), rows = tiles.rows();
-  for (int unit = blockIdx.y * merge_warps + threadIdx.x / 32; work.shares && unit < rows * panels;
-       unit += gridDim.y * merge_warps) {
-    Query query(tiles, work, unit / panels);
-    if (!query.is_real) continue;
-    int64_t first = int64_t{blockIdx.x} * rows + unit / panels;
-    int column = unit % panels * merge_columns + 4 * lane;
+  unsigned slots = plan.totals->slots, rows = tiles.rows(), pieces = rows * divide_up(job.v_dim, merge_columns);
+#pragma unroll 1
+  for (unsigned turn = threadIdx.x / 32 * gridDim.x + blockIdx.x; turn < slots * ((pieces + 1) / 2); turn += gridDim.x * merge_warps) {
+    const Work work = plan.works[turn % slots];
+    unsigned piece = turn / slots * work.shares + work.share;
+    Query query(tiles, work, piece % rows);
+    int column = piece / rows * merge_columns + threadIdx.x % 32 * 4;
+    if (!query.is_real || column >= job.v_dim) continue;
+    int64_t first = int64_t{work.slot - work.share} * rows + piece % rows;
     float top = -FLT_MAX, total = 0;
-    for (int i = lane; i < work.shares; i += 32) top = Max{}(top, plan.lses[first + i * rows]);
-    top = warp_reduce(top, Max{}, 32);
-    if (column >= job.v_dim) continue;
     Lanes<float, 4> sums{};
-#pragma unroll 8
-    for (int i = 0; i < work.shares; ++i) {
-      float weight = __expf(plan.lses[first + i * rows] - top);
-      auto share = *reinterpret_cast<Pack<float>*>(plan.rows + (first + i * rows) * plan.row_pitch + column);
-      sums = each([&](float sum, float x) { return fmaf(weight, x, sum); }, sums, share.lanes());
-      total += weight;
+#pragma unroll 1
+    for (int next = 0; next < work.shares; next += 8) {
+      Lanes<float, 8> lses;
+      Lanes<Pack<float>, 8> shares;
+      float old = top;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        int64_t row = first + min(next + i, work.shares - 1) * rows;
+        lses[i] = plan.lses[row], shares[i] = *reinterpret_cast<Pack<float>*>(plan.rows + row * plan.row_pitch + column);
+        top = Max{}(top, lses[i]);
+      }
+      float shrink = exp_for<__half>(old - top);
+      total *= shrink, sums = each([&](float sum) { return sum * shrink; }, sums);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        float weight = next + i < work.shares ? exp_for<__half>(lses[i] - top) : 0;
+        total += weight, sums = each([&](float sum, float x) { return fmaf(weight, x, sum); }, sums, shares[i].lanes());
+      }
     }
-    float factor = total == 0 ? 0 : 1 / total;
+    float factor = total == 0 ? 0 : __fdividef(1, total);
     write_fours<false>(job, query.out(job, work.sequence), column, each([&](float x) { return x * factor; }, sums));
-    if (job.lse && column == 0) *query.lse(job, work.sequence) = top + logf(total);
+    if (job.lse && column == 0) *query.lse(job, work.sequence) = top + __logf(total);
   }
 }
 
 inline Tiles tiles_for(const Common& job, int rows, int keys, int workers) {
   int per_kv_head = divide_up(job.group(), rows), heads = divide_up(job.group(), per_kv_head);
-  return {heads, int(most(least(rows / heads, job.longest_q), 1)), keys, per_kv_head, workers};
+  return {heads, int(most(least(rows / heads, job.longest_q), 1)), __builtin_ctz(keys), per_kv_head, workers};
 }
 
 // start(tiles, plan, blocks) launches the kernel.
@@ -70,10 +79,11 @@ cudaError_t run_planned(const icffi::LaunchParams& p, const Common& job, Tiles t
   plan.sequences = reinterpret_cast<Planned*>(plan.works + tiles.slots);
   plan.totals = reinterpret_cast<Plan::Totals*>(plan.sequences + job.sequences());
 
-  ICFFI_TRY(icffi::launch(icffi::blocks(p, 1, plan_threads).dependent(), plan_kernel, job, tiles, plan));
+  ICFFI_TRY(icffi::launch(icffi::blocks(p, 1, job.sequences() <= 32 ? 32 : plan_threads).dependent(), plan_kernel, job, tiles, plan));
   ICFFI_TRY(start(tiles, plan, int(least(tiles.workers, most_tiles + tiles.slots))));
-  int64_t helpers = least(divide_up(tiles.rows() * divide_up(job.v_dim, merge_columns), merge_warps), 8);
-  return icffi::launch(icffi::blocks(p, {tiles.slots, helpers}, 32 * merge_warps).dependent(), merge_kernel, job, tiles, plan);
+  int64_t turns = tiles.slots * divide_up(tiles.rows() * divide_up(job.v_dim, merge_columns), 2);
+  icffi::LaunchConfig config = icffi::blocks(p, least(divide_up(turns, merge_warps), tiles.workers), 32 * merge_warps);
+  return icffi::launch(config.dependent(), merge_kernel, job, tiles, plan);
 }
 
 }  // namespace ops::attention

@@ -7,6 +7,11 @@ namespace ops {
 
 constexpr int map_threads = 256;
 
+// Blocks on a multiprocessor. A thread has one load under way, so it takes all of them to keep memory busy.
+// Bytes and doubles need more registers than that leaves.
+template <class T>
+constexpr int map_blocks = sizeof(T) == 2 || sizeof(T) == 4 ? (OPS_ARCH == 860 || OPS_ARCH == 890 || OPS_ARCH >= 1200 ? 6 : 8) : 5;
+
 // A View known to be contiguous and aligned. It needs fewer registers, and launches faster for being small.
 template <class T>
 struct Flat {
@@ -29,7 +34,7 @@ struct NoInput {};
 
 // No __restrict__: the output may be one of the inputs. An input that was left out reads as zeros.
 template <int N, class Op, class Out, class A, class B>
-__global__ void __launch_bounds__(map_threads)
+__global__ void __launch_bounds__(map_threads, map_blocks<typename Out::Number>)
     map_kernel(Op op, int64_t n, const __grid_constant__ Out out, const __grid_constant__ A a,
                const __grid_constant__ B b) {
   icffi::wait_for_previous();

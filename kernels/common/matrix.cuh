@@ -38,7 +38,7 @@ struct Matrix {
   // Zeros outside the matrix.
   template <int N>
   __device__ Pack<Number, N> load(const T* row, int column) const {
-    return starts.memory.template gather<N>(row + column * step, step, row ? columns - column : 0);
+    return gather<N>(row + column * step, step, row ? columns - column : 0);
   }
 };
 

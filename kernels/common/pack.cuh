@@ -139,78 +139,55 @@ __device__ Pack<T, N> narrow(const Lanes<From, N>& lanes) {
   }
 }
 
-// The pack that starts `skew` bytes into these words. Selects, unlike an index, keep them in registers.
-template <class Result, int Words>
-__device__ Result window(Lanes<uint32_t, Words> words, int skew) {
-#pragma unroll
-  for (int step = (Words - Result::words) / 2; step > 0; step /= 2) {
-    for (int i = 0; i < Result::words + step; ++i) words[i] = skew & 4 * step ? words[i + step] : words[i];
-  }
-  Result pack;
-  for (int i = 0; i < Result::words; ++i) pack.word[i] = __funnelshift_r(words[i], words[i + 1], 8 * skew);
-  return pack;
-}
-
-// A pack whose loads are under way. Asking for several before the first is used makes their waits overlap.
+// N dense numbers at any address, in the widest loads that stay within them. Nothing waits for the loads
+// before pack(), so several can be under way.
 template <class T, int N>
 struct Fetched {
-  static constexpr int unit = alignof(Pack<T, N>);  // bytes of one load
-  Pack<T, N> first;
-  Pack<T, unit / sizeof(T)> rest;
-  int skew;
+  static constexpr bool is_in_words = sizeof(T) == 2 && N > 1;
+  Pack<T, N> raw;
+  uint32_t last = 0;
+  bool is_shifted = false;  // `raw` then starts with a lone half, and `last` is another
 
-  __device__ Pack<T, N> pack() const {
-    if constexpr (N > 1 && unit >= 4) {
-      Lanes<uint32_t, (sizeof first + unit) / 4> words;
-      for (int i = 0; i < first.words + rest.words; ++i)
-        words[i] = i < first.words ? first.word[i] : rest.word[i - first.words];
-      if (skew) return window<Pack<T, N>>(words, skew);
-    }
-    return first;
-  }
-};
-
-// A run of memory that may be read.
-template <class T>
-struct Span {
-  const T *begin = nullptr, *end = nullptr;
-
-  // N dense numbers at any address in it. Away from its ends, all loads are wide and aligned.
-  template <int N>
-  __device__ Fetched<T, N> fetch(const T* from) const {
-    Fetched<T, N> fetched;
-    constexpr int unit = Fetched<T, N>::unit;
-    fetched.skew = N == 1 ? 0 : reinterpret_cast<uintptr_t>(from) % unit;
-    const T* first = from - fetched.skew / sizeof(T);
+  __device__ void start(const T* from) {
     // Not on the cpu target, where g++ merges the branches and keeps the aligned load.
-    if (OPS_ARCH && fetched.skew == 0) {
-      fetched.first = *reinterpret_cast<const Pack<T, N>*>(from);
-    } else if (N > 1 && unit >= 4 && first >= begin && first + N + fetched.rest.size <= end) {
-      fetched.first = *reinterpret_cast<const Pack<T, N>*>(first);
-      fetched.rest = *reinterpret_cast<const decltype(fetched.rest)*>(first + N);
+    if (N == 1 || (OPS_ARCH && is_aligned(from, alignof(Pack<T, N>)))) {
+      raw = *reinterpret_cast<const Pack<T, N>*>(from);
+    } else if constexpr (is_in_words) {
+      is_shifted = !is_aligned(from, 4);
+      auto* halves = reinterpret_cast<const uint16_t*>(from);
+      auto* words = reinterpret_cast<const uint32_t*>(halves - is_shifted);
+      raw.word[0] = is_shifted ? halves[0] : words[0], last = halves[N - 1];
+      for (int i = 1; i < N / 2; ++i) raw.word[i] = words[i];
     } else {
       Lanes<T, N> lanes;
       for (int i = 0; i < N; ++i) lanes[i] = from[i];
-      fetched.first = Pack<T, N>::of(lanes), fetched.skew = 0;
+      raw = Pack<T, N>::of(lanes);
     }
-    return fetched;
   }
 
-  template <int N>
-  __device__ Pack<T, N> load(const T* from) const {
-    return fetch<N>(from).pack();
-  }
-
-  // Numbers `step` apart. Lanes from `count` on are zero.
-  template <int N>
-  __device__ Pack<T, N> gather(const T* from, int64_t step, int count) const {
-    if (step == 1 && count >= N) return load<N>(from);
-    Lanes<T, N> lanes;
-#pragma unroll
-    for (int i = 0; i < N; ++i, from += step) lanes[i] = i < count ? *from : T{};
-    return Pack<T, N>::of(lanes);
+  __device__ Pack<T, N> pack() const {
+    Pack<T, N> pack = raw;
+    if constexpr (is_in_words) {
+      for (int i = 0; is_shifted && i < N / 2; ++i)
+        pack.word[i] = __byte_perm(raw.word[i], i + 1 < N / 2 ? raw.word[i + 1] : last, i ? 0x5432 : 0x5410);
+    }
+    return pack;
   }
 };
+
+// Numbers `step` apart. Lanes from `count` on are zero.
+template <int N, class T>
+__device__ Pack<T, N> gather(const T* from, int64_t step, int count) {
+  if (step == 1 && count >= N) {
+    Fetched<T, N> fetched;
+    fetched.start(from);
+    return fetched.pack();
+  }
+  Lanes<T, N> lanes;
+#pragma unroll
+  for (int i = 0; i < N; ++i, from += step) lanes[i] = i < count ? *from : T{};
+  return Pack<T, N>::of(lanes);
+}
 
 #ifdef ICFFI_TARGET_CUDA
 __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }

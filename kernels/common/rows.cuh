@@ -20,16 +20,11 @@
 #include "team.cuh"
 #include "view.cuh"
 
-#ifndef ROW_PACKS
-#define ROW_PACKS 4
-#endif
-
 namespace ops {
 
 // Several blocks fit on a multiprocessor, and take turns to load.
 constexpr int64_t usual_block_bytes = 32 << 10;
 constexpr int64_t most_block_bytes = 96 << 10;  // what every GPU can give
-constexpr int packs_per_thread = ROW_PACKS;
 constexpr int largest_block = 512;
 
 template <class Op>
@@ -252,6 +247,7 @@ cudaError_t over_rows(const icffi::LaunchParams& p, const Op& op, int64_t rows, 
 
   // Fewer than 8 threads would not cover a cache line.
   int64_t packs = length / N * op.copies(), team_bytes = op.copies() * split.room * sizeof(Pack<T>);
+  int packs_per_thread = parts == 1 && packs <= 512 ? 4 : 8;
   int64_t team =
       most(next_power_of_two(divide_up(packs, packs_per_thread)), least(next_power_of_two(packs), 8));
   icffi::Extent block = team_block(least(team, largest_block));

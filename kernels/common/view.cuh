@@ -102,7 +102,6 @@ struct View : Axes {
   };
 
   T* ptr = nullptr;  // null for an array that was left out
-  Span<Number> memory;
 
   // Refuses a buffer that does not hold `count` elements in that layout. The buffer's own type may be void,
   // or another of T's size.
@@ -111,7 +110,6 @@ struct View : Axes {
                    int64_t count) {
     ptr = reinterpret_cast<T*>(buffer.ptr) + (layout ? layout->offset : 0);
     uint64_t length = std::is_void_v<Item> ? buffer.len / sizeof(T) : buffer.len;
-    memory.begin = reinterpret_cast<T*>(buffer.ptr), memory.end = memory.begin + length;
     return set(name, layout, count, length, is_aligned(ptr, sizeof(T)));
   }
 
@@ -144,7 +142,7 @@ struct View : Axes {
     } else if (N == 1 || (count == N && place.step == 0)) {
       pack = pack.of(filled<N>(*place.address));
     } else {
-      pack = memory.template gather<N>(place.address, place.step, count);
+      pack = gather<N>(place.address, place.step, count);
     }
     return pack;
   }

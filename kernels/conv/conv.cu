@@ -31,7 +31,7 @@ cudaError_t open_patches(Patches<Code>& patches, const Sizes& sizes, In<T> x, co
   View<const Code> view;
   ICFFI_TRY(view.open("x", x, layout, count));
   view.unfold(count);
-  patches.ptr = view.ptr, patches.memory = view.memory;
+  patches.ptr = view.ptr;
   bool is_regular = view.take(sizes.channels, patches.channel_stride);
   for (int i = 2; i >= 0; --i) is_regular &= view.take(sizes.windows[i].size, patches.strides[i]);
   ICFFI_REQUIRE(is_regular && view.take(sizes.images, patches.image_stride), "x's layout has another shape");

@@ -118,7 +118,7 @@ Attempt ops::on_hopper(const icffi::LaunchParams& p, const Convolution<Halves>& 
   if (!can_copy(filters.tensor)) return {};
 
   Job<PatchLoads, FilterLoads, HalfMath<false, false>, StoreOutput> job;
-  job.math = {conv.out.codec.is_bfloat};
+  job.math = {{}, conv.out.codec.is_bfloat};
   job.b.channels = channels;
   auto open = [&](const Tiling& tiling) {
     ICFFI_TRY(job.b.MatrixLoads::open(filters, tiling.columns, tiling.pair));

@@ -59,7 +59,6 @@ template <class Code>
 struct Patches : Geometry {
   using Number = Code;
   const Code* ptr;
-  Span<Code> memory;
   int64_t image_stride, strides[3], channel_stride;
   int images, rows, columns;
 
@@ -87,7 +86,7 @@ struct Patches : Geometry {
     int channel = unsigned(column) % channels;
     const Code* pixel = find(corner, tap);
     if (channel_stride == 1 && channel + N <= channels)
-      return pixel ? memory.template load<N>(pixel + channel) : Pack<Code, N>{};
+      return pixel ? gather<N>(pixel + channel, 1, N) : Pack<Code, N>{};
     Lanes<Code, N> lanes;
 #pragma unroll
     for (int i = 0; i < N; ++i) {

@@ -10,7 +10,7 @@ ops::Attempt ops::on_hopper(const icffi::LaunchParams& p, const HalfProduct& pro
   Copyable a(product.a), b(product.b);
   if (!current_device().is_hopper || !a || !b) return {};
   Job<MatrixLoads, MatrixLoads, HalfMath<true, true>, StoreOutput> job;
-  job.math = {product.out.codec.is_bfloat, a.is_transposed, b.is_transposed};
+  job.math = {{}, product.out.codec.is_bfloat, a.is_transposed, b.is_transposed};
   auto open = [&](const Tiling& tiling) {
     ICFFI_TRY(job.a.open(a, rows_to_fetch(tiling.rows, product.a.rows), 1));
     ICFFI_TRY(job.b.open(b, tiling.columns, tiling.pair));

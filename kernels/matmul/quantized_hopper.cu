@@ -17,6 +17,8 @@ struct Quantize {
   View<float> scales;
   int rows;
 
+  __device__ void prefetch() const { prefetch_map(lines.map); }
+
   template <class Shape>
   __device__ void prepare(Place) const {}
 
@@ -76,7 +78,7 @@ Attempt ops::quantized_on_hopper(const icffi::LaunchParams& p, const QuantizedPr
   if (!current_device().is_hopper || !a || !b || a.is_transposed || !LineStores::can_store(codes)) return {};
   if (rows > whole.rows || columns > whole.columns) return {};
   Job<MatrixLoads, MatrixLoads, HalfMath<false, true>, Quantize> job;
-  job.math = {true, false, b.is_transposed};
+  job.math = {{}, true, false, b.is_transposed};
   job.epilogue.scales = product.scales, job.epilogue.rows = rows;
   auto open = [&](const Tiling& tiling) {
     ICFFI_TRY(job.a.open(a, rows_to_fetch(tiling.rows, rows), 1));

@@ -1,4 +1,5 @@
-// scaled_matmul on Hopper.
+// scaled_matmul on Hopper. The tensor cores keep only about 14 bits of a sum of e4m3 products, so they get
+// short sums, which are then added in float.
 #include "../common/gemm/hopper_launch.cuh"
 #include "product.cuh"
 
@@ -7,134 +8,118 @@ ICFFI_ONLY(sm_90a);
 using namespace ops;
 using namespace ops::hopper;
 
-#ifndef NO_PIPE
-#define NO_PIPE 0
+#ifndef CHAIN
+#define CHAIN 4
 #endif
+
 namespace {
 
-// The tensor cores keep only about 14 bits of a sum of e4m3 products. So each stage is summed alone, then
-// scaled and added in float. While one warpgroup does that, the other multiplies.
-struct ScaledMath {
-  // Beside each stage: a scale for each row of a, then one for each 64 rows of b.
-  static constexpr int most_rows = 128, extra_bytes = (most_rows + 4) * sizeof(float);
+struct Scales {
   BlockScales a, b;
   int rows, columns;
 
-  // Such scales of b are the same for all stages, and are applied at the end.
-  __host__ __device__ bool has_column_scales() const { return b.shift == 0 && b.row_stride != 0; }
+  __device__ const float* of_a(int row) const { return a.of_row(min(row, rows - 1)); }
+  __device__ const float* of_b(int column) const { return b.of_row(min(column, columns - 1)); }
+};
+
+// For scales that hold for a whole sum. Float additions slow the tensor cores, so there are few.
+struct WholeSumMath : WithoutExtras {
+  static constexpr int chained_steps = CHAIN;
+  Scales scales;
+
+  template <class Shape>
+  __device__ void run(typename Shape::Sums& slabs, Stream& stream, int steps, Place place) const {
+    auto& sums = slabs[0] = {};
+    int row = place.row + stream.warp * chunk_rows + fragment_row();
+    float of_rows[] = {*scales.of_a(row), *scales.of_a(row + 8)}, of_all = *scales.of_b(0);
+    typename Shape::Sums part{};  // Left unset, it would count as live through the epilogue.
+    // The second warpgroup starts with a shorter chain, so that one multiplies while the other adds.
+#pragma unroll 1
+    for (int chain = stream.warp < 4 ? chained_steps : chained_steps / 2; steps > 0; steps -= chain, chain = chained_steps) {
+      sum_stages<Shape, Input::e4m3>(part, stream, min(chain, steps));
+      sums = each(Plus{}, sums, part[0]);
+    }
+    if (scales.b.row_stride != 0) {
+#pragma unroll
+      for (int i = 0; i < Shape::columns / 4; ++i) {
+        float scale = *scales.of_b(place.column + i / 2 * 8 + fragment_column() + i % 2);
+        sums[i / 2 * 4 + i % 2] *= scale, sums[i / 2 * 4 + i % 2 + 2] *= scale;
+      }
+      of_all = 1;
+    }
+#pragma unroll
+    for (int i = 0; i < Shape::columns / 2; ++i) sums[i] *= of_rows[i / 2 % 2] * of_all;
+  }
+};
+
+// For scales that change with each stage. The warpgroups take turns, so one multiplies while the other adds.
+struct BlockMath {
+  // Beside each stage: a scale for each row of a, then one for each 64 rows of b.
+  static constexpr int most_rows = 128, extra_bytes = (most_rows + 4) * sizeof(float);
+  static constexpr int first_turn = 2;  // a named barrier
+  Scales scales;
 
   template <class Shape>
   struct Cursor {
-    const ScaledMath& math;
+    const Scales& scales;
     const float *of_a[Shape::rows / 32], *of_b;
-    int left;
 
     __device__ void next(Shared to, Barrier done) {
-      if (left-- <= 0) return;
       auto copy = [&](int index, const float*& from, int64_t stride) {
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to + 4 * index), "l"(from) : "memory");
         from += stride;
       };
       int lane = threadIdx.x % 32;
-      for (int i = 0; i < Shape::rows / 32; ++i) copy(32 * i + lane, of_a[i], math.a.step_stride);
-      if (lane < 4) copy(most_rows + lane, of_b, math.b.step_stride);
+      for (int i = 0; i < Shape::rows / 32; ++i) copy(32 * i + lane, of_a[i], scales.a.step_stride);
+      if (lane < 4) copy(most_rows + lane, of_b, scales.b.step_stride);
       done.await_copies();
       __syncwarp();
     }
   };
 
   template <class Shape>
-  __device__ Cursor<Shape> open(Place place, int step, int stages) const {
-    Cursor<Shape> cursor{*this};
-    // Scales that hold for a whole sum need to reach each stage only once.
-    cursor.left = a.step_stride || b.step_stride ? INT32_MAX : stages;
+  __device__ Cursor<Shape> open(Place place, int step) const {
+    Cursor<Shape> cursor{scales};
     int lane = threadIdx.x % 32;
     for (int i = 0; i < Shape::rows / 32; ++i)
-      cursor.of_a[i] = a.of_row(min(place.row + 32 * i + lane, rows - 1)) + step * a.step_stride;
-    cursor.of_b = b.of_row(min(place.column + lane % 4 * 64, columns - 1)) + step * b.step_stride;
+      cursor.of_a[i] = scales.of_a(place.row + 32 * i + lane) + step * scales.a.step_stride;
+    cursor.of_b = scales.of_b(place.column + lane % 4 * 64) + step * scales.b.step_stride;
     return cursor;
   }
 
-  // The columns from First on of one stage's sums.
-  template <class Shape, int Width, int First>
-  struct Part {
-    static constexpr bool is_last = First + Width == Shape::columns;
-    static constexpr int first_block = First / 64, blocks = (First + Width + 63) / 64 - first_block;
-    Lanes<float, Width / 2> sums;
-    Lanes<float, 2 * blocks> factors;
-    Barrier empty;
-
-    __device__ void start(Stream& stream, bool is_b_later) {
-      Descriptor left(stream.a() + stream.warp / 4 * 64 * line_bytes), right(stream.b() + First * line_bytes);
-      if (First == 0) stream.ring.wait_until_full();
-#if TURNS
-      if (Shape::groups > 1) sync_named(2 + stream.warp / 4, 256);
-#endif
-      begin_batch();
-#pragma unroll
-      for (int k = 0; k < 4; ++k) Wgmma<Width>::template start<Input::e4m3>(sums.lane, left + 32 * k, right + 32 * k, k > 0);
-      end_batch();
-#if TURNS
-      if (Shape::groups > 1) arrive_named(3 - stream.warp / 4, 256);
-#endif
-      const float* scales = &at<float>(stream.extras(extra_bytes));
-      int row = stream.warp * chunk_rows + fragment_row();
-#pragma unroll
-      for (int i = 0; i < 2 * blocks; ++i)
-        factors[i] = scales[row + i % 2 * 8] * (is_b_later ? 1 : scales[most_rows + first_block + i / 2]);
-      pin(factors);
-      empty = stream.ring.empty();
-      if (is_last) stream.ring.advance();
-    }
-
-    template <int Pending>
-    __device__ void add_to(Lanes<float, Shape::columns / 2>& totals, const Stream& stream) {
-      wait_for_batches<Pending>(), pin(sums);
-      if (is_last) stream.release(empty);
-#pragma unroll
-      for (int i = 0; i < Width / 2; ++i)
-        totals[First / 2 + i] += sums[i] * factors[((First / 2 + i) / 32 - first_block) * 2 + i / 2 % 2];
-      pin(totals);
-    }
-  };
+  template <class Shape>
+  __device__ void begin(int warp) const {
+    if (warp >= 4) arrive_named(first_turn, 2 * group_threads);
+  }
 
   template <class Shape>
-  __device__ void run(typename Shape::Sums& slabs, Stream& stream, int steps, Place place) const {
-    constexpr int width = Shape::columns > 128 ? Shape::columns / 2 : Shape::columns;
+  __device__ void run(typename Shape::Sums& slabs, Stream& stream, int steps, Place) const {
+    constexpr int width = Shape::columns > 192 ? Shape::columns / 2 : Shape::columns;  // that fits the registers
     auto& sums = slabs[0] = {};
-    bool is_b_later = has_column_scales();
-    Part<Shape, width, 0> one;
-    Part<Shape, width, Shape::columns - width> other;
-#if TURNS
-    if (Shape::groups > 1 && stream.warp >= 4 && !stream.has_begun) arrive_named(2, 256);
-    stream.has_begun = true;
-#endif
-    if constexpr (Shape::columns == 256 || NO_PIPE) {
+    int row = stream.warp * chunk_rows + fragment_row(), group = stream.warp / 4;
 #pragma unroll 1
-      for (int step = 0; step < steps; ++step) {
-        one.start(stream, is_b_later), one.template add_to<0>(sums, stream);
-        if (width < Shape::columns) other.start(stream, is_b_later), other.template add_to<0>(sums, stream);
-      }
-    } else {
-      int left = steps * (Shape::columns / width) - 1;
-      one.start(stream, is_b_later);
-#pragma unroll 1
-      for (; left >= 2; left -= 2) {
-        other.start(stream, is_b_later), one.template add_to<1>(sums, stream);
-        one.start(stream, is_b_later), other.template add_to<1>(sums, stream);
-      }
-      if (left) {
-        other.start(stream, is_b_later), one.template add_to<1>(sums, stream);
-        other.template add_to<0>(sums, stream);
-      } else {
-        one.template add_to<0>(sums, stream);
-      }
-    }
-    if (!is_b_later) return;
+    for (int step = 0; step < steps; ++step, stream.ring.advance()) {
+      Descriptor left(stream.a() + group * panel_bytes), right(stream.b());
+      const float* beside = &at<float>(stream.extras(extra_bytes));
+      stream.ring.wait_until_full();
 #pragma unroll
-    for (int i = 0; i < Shape::columns / 4; ++i) {
-      float scale = *b.of_row(min(place.column + i / 2 * 8 + fragment_column() + i % 2, columns - 1));
-      sums[i / 2 * 4 + i % 2] *= scale, sums[i / 2 * 4 + i % 2 + 2] *= scale;
+      for (int first = 0; first < Shape::columns; first += width) {
+        Lanes<float, width / 2> part;
+        Lanes<float, width / 32> factors;
+#pragma unroll
+        for (int i = 0; i < width / 32; ++i) factors[i] = beside[row + i % 2 * 8] * beside[most_rows + first / 64 + i / 2];
+        if (Shape::groups > 1) sync_named(first_turn + group, 2 * group_threads);
+        begin_batch();
+#pragma unroll
+        for (int k = 0; k < 4; ++k)
+          Wgmma<width>::template start<Input::e4m3>(part.lane, left + 32 * k, right + (first * line_bytes + 32 * k), k > 0);
+        end_batch();
+        if (Shape::groups > 1) arrive_named(first_turn + 1 - group, 2 * group_threads);
+        wait_for_batches<0>(), pin(part);
+        if (first + width == Shape::columns) stream.release(stream.ring.empty());
+#pragma unroll
+        for (int i = 0; i < width / 2; ++i) sums[first / 2 + i] += part[i] * factors[i / 32 * 2 + i / 2 % 2];
+      }
     }
   }
 };
@@ -144,15 +129,22 @@ struct ScaledMath {
 Attempt ops::scaled_on_hopper(const icffi::LaunchParams& p, const ScaledProduct& product, const icffi::Optional<Tiling>& given) {
   Copyable a(product.a), b(product.b);
   if (!current_device().is_hopper || !a || !b || a.is_transposed || b.is_transposed) return {};
-  Job<MatrixLoads, MatrixLoads, ScaledMath, StoreOutput> job;
-  job.math = {product.a_scales, product.b_scales, product.a.rows, product.b.rows};
-  if (job.math.has_column_scales() && product.b_scales.step_stride != 0) return {};
-  auto open = [&](const Tiling& tiling) {
-    ICFFI_TRY(job.a.open(a, rows_to_fetch(tiling.rows, product.a.rows), 1));
-    ICFFI_TRY(job.b.open(b, tiling.columns, tiling.pair));
-    return job.epilogue.open(product.out);
+  auto run = [&]<class Math, class Choices>(Math math, Choices) -> Attempt {
+    Job<MatrixLoads, MatrixLoads, Math, StoreOutput> job;
+    job.math = math;
+    auto open = [&](const Tiling& tiling) {
+      ICFFI_TRY(job.a.open(a, rows_to_fetch(tiling.rows, product.a.rows), 1));
+      ICFFI_TRY(job.b.open(b, tiling.columns, tiling.pair));
+      return job.epilogue.open(product.out);
+    };
+    Extents extents{1, product.a.rows, product.b.rows, divide_up(product.a.columns, scale_depth)};
+    return {Choices::launch(p, job, extents, given, open), true};
   };
-  using Choices = Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 128>, Tile<2, 1, 64>, Tile<1, 1, 128>, Tile<1, 1, 64>>;
-  Extents extents{1, product.a.rows, product.b.rows, divide_up(product.a.columns, scale_depth)};
-  return {Choices::launch(p, job, extents, given, open), true};
+  Scales scales{product.a_scales, product.b_scales, product.a.rows, product.b.rows};
+  if (scales.a.step_stride == 0 && scales.b.step_stride == 0) {
+    return run(WholeSumMath{{}, scales},
+               Tiles<Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>, Tile<2, 1, 64>, Tile<1, 1, 128>, Tile<1, 1, 64>>{});
+  }
+  if (scales.b.shift == 0 && scales.b.row_stride != 0) return {};
+  return run(BlockMath{scales}, Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 128>, Tile<2, 1, 64>, Tile<1, 1, 128>, Tile<1, 1, 64>>{});
 }

@@ -4,10 +4,6 @@
 using icffi::In, icffi::LaunchParams, icffi::Optional, icffi::Overwrite;
 using namespace ops;
 
-#ifndef TOGETHER
-#define TOGETHER 2
-#endif
-
 namespace {
 
 // rms_norm is layer_norm with the mean taken as zero.
@@ -26,7 +22,7 @@ struct Norm {
 
   bool is_centered;
   W eps;
-  Span<T> weight, bias;  // either may be empty
+  const T *weight, *bias;  // either may be null
   View<const T> x, residual;
   View<T> out, sum;
 
@@ -70,12 +66,12 @@ struct Norm {
     W scale = rsqrt(divide_for<T>(row.squares, row.count) + eps), shift = -row.offset * scale;
     if (sum)
       segment.for_each([store = segment.writer(sum)](auto slot, int position) { store(position, slot); });
-    const T *weights = weight.begin + segment.column, *biases = bias.begin + segment.column;
+    const T *weights = weight + segment.column, *biases = bias + segment.column;
     auto store = segment.writer(out);
     segment.for_each([&]<int N>(Pack<T, N> slot, int position) {
       Fetched<T, N> w{narrow<T>(filled<N>(W{1}))}, b{};
-      if (weight.begin) w = weight.template fetch<N>(weights + position);
-      if (bias.begin) b = bias.template fetch<N>(biases + position);
+      if (weight) w.start(weights + position);
+      if (bias) b.start(biases + position);
       auto normalise = [&](W x, W factor, W term) {
         return ((x - row.center) * scale + shift) * factor + term;
       };
@@ -97,11 +93,11 @@ struct Norm {
     ICFFI_REQUIRE((!weight || weight->len == columns) && (!bias || bias->len == columns),                \
                   "weight and bias must have ", columns, " elements");                                   \
     int64_t n = count_of(rows, columns);                                                                 \
-    Norm<T> op{is_centered, eps, {weight->ptr, weight->ptr + weight->len}, {bias->ptr, bias->ptr + bias->len}};                                                \
+    Norm<T> op{is_centered, eps, weight->ptr, bias->ptr};                                                \
     ICFFI_TRY(op.x.open("x", x, x_layout, n));                                                           \
     ICFFI_TRY(op.out.open("out", out, out_layout, n));                                                   \
     if (residual) ICFFI_TRY(op.residual.open("residual", *residual, residual_layout, n));                \
     if (sum) ICFFI_TRY(op.sum.open("sum", *sum, sum_layout, n));                                         \
-    return over_rows(p, op, columns ? rows : 0, columns, weight || bias ? TOGETHER : 1);                 \
+    return over_rows(p, op, columns ? rows : 0, columns, weight || bias ? 2 : 1);                 \
   }
 OPS_EACH_FLOAT(NORM)

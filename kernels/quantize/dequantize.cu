@@ -32,13 +32,13 @@ struct ScaleOfEach : Scales<const void> {
       for (int i = 0; i < N; ++i) lanes[i] = (int(column) & (N - 1)) + i < N ? first : last;
       return lanes;
     }
-    Lanes<float, N> lanes;
-#pragma unroll
+    Pack<float, N> pack{};
+#pragma unroll 1
     for (int i = 0; i < N; ++i) {
-      lanes[i] = i < count ? at(row, column) : 0;
+      pack.shift_in(i < count ? at(row, column) : 0);
       if (++column == columns.value) column = 0, ++row;
     }
-    return lanes;
+    return pack.lanes();
   }
 };
 

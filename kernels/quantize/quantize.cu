@@ -23,8 +23,13 @@ __device__ void store_in_warp(uint8_t* to, Pack<uint8_t> own, int count) {
   bool next_joins = icffi::ballot(joins) >> 1 >> lane & 1;
   joins |= skew == 0 && count == span;
 
+  // The pack starts span - skew bytes into the two lanes' codes. Selects, unlike an index, stay in registers.
   auto words = bit_cast<Lanes<uint32_t, 8>>(Lanes<Pack<uint8_t>, 2>{{shuffle_words(own, from_before), own}});
-  Pack<uint8_t> shared = skew ? window<Pack<uint8_t>>(words, span - skew) : own;
+  int start = span - 1 - skew;  // A byte early, so that it is below 16.
+  for (int i = 0; i < 6; ++i) words[i] = start & 8 ? words[i + 2] : words[i];
+  for (int i = 0; i < 5; ++i) words[i] = start & 4 ? words[i + 1] : words[i];
+  Pack<uint8_t> shared;
+  for (int i = 0; i < 4; ++i) shared.word[i] = __funnelshift_rc(words[i], words[i + 1], 8 * (start % 4 + 1));
   if (joins) *reinterpret_cast<Pack<uint8_t>*>(to - skew) = shared;
 
   // What is left goes out in pieces that grow up to a boundary and then shrink, so that each is aligned.

@@ -26,7 +26,7 @@ inline float estimate(const Extents& job, const Tiling& tiling, const Device& de
   float cache = 0.0088f * units * job.steps * (tiling.pair * rows + tiling.columns);
   auto fourth = [](float x) { return x * x * x * x; };
   float time = sqrtf(sqrtf(fourth(working) + fourth(cache) + fourth(0.00042f * job.bytes)));
-  if (tiling.splits > 1) time += 700 + 0.12f * least(tiling.rows, job.rows) * tiling.columns;
+  if (tiling.splits > 1) time += 300 + 250 * tiling.splits + 0.12f * least(tiling.rows, job.rows) * tiling.columns;
   return tiling.pair > 1 ? time + 1300 : time;
 }
 
@@ -83,6 +83,7 @@ struct Tiles {
     (match(Shape{}), ...);
     ICFFI_REQUIRE(kernel && is_possible(extents, tiling, device), "there is no such tiling");
     ICFFI_TRY(open(tiling));
+    job.b.is_read_once = extents.rows <= tiling.rows && (extents.batch == 1 || job.b.batch.moves[0]);
 
     Memory memory{.a_bytes = job.a.bytes, .stage_bytes = job.a.bytes + job.b.bytes};
     int staging = warps * job.epilogue.staging_bytes, beside = job.math.extra_bytes + Ring::bytes_per_stage;

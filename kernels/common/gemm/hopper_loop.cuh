@@ -3,8 +3,9 @@
 //
 // A job has:
 //   a, b        loads: prefetch(), open(batch, first row, first step) and its cursor's next(to, barrier)
-//   math        run(sums, stream, steps), and what it needs beside each stage: extra_bytes, open(place)
-//   epilogue    staging_bytes for each warp, prepare(place), and finish(sums, place, worker)
+//   math        begin(warp) and run(sums, stream, steps, place). For what it needs beside each stage:
+//               extra_bytes, open(place, first step) and its cursor's next(to, barrier)
+//   epilogue    staging_bytes for each warp, prefetch(), prepare(place), and finish(sums, place, worker)
 #pragma once
 
 #include "../hopper/wgmma.cuh"
@@ -53,7 +54,6 @@ struct Stream {
   Shared tiles;
   const Memory& memory;
   int pair, warp;
-  bool has_begun = false;
 
   __device__ Shared a() const { return tiles + ring.stage * memory.stage_bytes; }
   __device__ Shared b() const { return a() + memory.a_bytes; }
@@ -83,9 +83,10 @@ __global__ void __launch_bounds__(Shape::threads, 1)
   const int steps = (share + 1) * schedule.steps / splits - first_step;
   const Shared tiles = shared_memory();
   Ring ring{tiles + memory.barriers, memory.stages};
-  if (threadIdx.x == 0) ring.init(1, Shape::warps * pair);
-  if (threadIdx.x == Shape::warps * 32) job.a.prefetch(), job.b.prefetch();
-  pair > 1 ? sync_cluster() : __syncthreads();
+  if (warp == 0) ring.init(1, Shape::warps * pair);
+  if (threadIdx.x == Shape::warps * 32) job.a.prefetch(), job.b.prefetch(), job.epilogue.prefetch();
+  __syncthreads();
+  if (pair > 1) sync_cluster();
   icffi::wait_for_previous();
 
   if (warp >= Shape::warps) {
@@ -95,7 +96,7 @@ __global__ void __launch_bounds__(Shape::threads, 1)
       Place place = schedule.place(unit, rank);
       auto a = job.a.open(place.batch, place.row, first_step);
       auto b = job.b.open(place.batch, place.column, first_step, rank);
-      auto extras = job.math.template open<Shape>(place, first_step, memory.stages);
+      auto extras = job.math.template open<Shape>(place, first_step);
       for (int step = 0; step < steps; ++step, ring.advance()) {
         ring.wait_until_empty();
         extras.next(tiles + memory.extras + ring.stage * job.math.extra_bytes, ring.full());
@@ -112,6 +113,7 @@ __global__ void __launch_bounds__(Shape::threads, 1)
   } else {
     if constexpr (Shape::groups > 1) grow_registers<232>();
     Stream stream{ring, tiles, memory, pair, warp};
+    job.math.template begin<Shape>(warp);
     Worker worker{warp, int(rank), splits, tiles, tiles + memory.staging + warp * job.epilogue.staging_bytes};
     for (unsigned unit = blockIdx.x / cluster; unit < schedule.units; unit += gridDim.x / cluster) {
       Place place = schedule.place(unit, rank);
@@ -124,59 +126,66 @@ __global__ void __launch_bounds__(Shape::threads, 1)
   }
 }
 
+constexpr int panel_bytes = 64 * line_bytes;
+
+// Sums so many stages on the tensor cores.
+template <class Shape, Input Type, bool TransposedA = false, bool TransposedB = false>
+__device__ void sum_stages(typename Shape::Sums& sums, Stream& stream, int steps) {
+  Barrier previous;
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step, stream.ring.advance()) {
+    Descriptor a(stream.a() + stream.warp / 4 * Shape::slabs * panel_bytes), b(stream.b(), panel_bytes);
+    stream.ring.wait_until_full();
+    begin_batch();
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+#pragma unroll
+      for (int s = 0; s < Shape::slabs; ++s) {
+        Wgmma<Shape::columns>::template start<Type, TransposedA, TransposedB>(
+            sums[s].lane, a + (s * panel_bytes + k * slice_bytes(TransposedA)),
+            b + k * slice_bytes(TransposedB), k > 0 || step > 0);
+      }
+    }
+    end_batch();
+    // One batch stays under way, so the tensor cores never wait for this warp.
+    wait_for_batches<1>();
+    if (step > 0) stream.release(previous);
+    previous = stream.ring.empty();
+  }
+  wait_for_batches<0>();
+  for (auto& slab : sums) pin(slab);
+  stream.release(previous);
+}
+
+// Math that needs only the operands.
+struct WithoutExtras {
+  static constexpr int extra_bytes = 0;
+
+  __device__ void next(Shared, Barrier) const {}
+  template <class Shape>
+  __device__ WithoutExtras open(Place, int) const {
+    return {};
+  }
+  template <class Shape>
+  __device__ void begin(int) const {}
+};
+
 // The math of 16-bit operands. Their type and layouts are chosen at run time, since the loop is a small part
 // of a kernel.
 template <bool MayTransposeA, bool MayTransposeB>
-struct HalfMath {
-  static constexpr int extra_bytes = 0, panel_bytes = 64 * line_bytes;
+struct HalfMath : WithoutExtras {
   bool is_bfloat, is_a_transposed, is_b_transposed;
-
-  struct NoExtras {
-    __device__ void next(Shared, Barrier) const {}
-  };
-  template <class Shape>
-  __device__ NoExtras open(Place, int, int) const {
-    return {};
-  }
-
-  template <class Shape, Input Type, bool TransposedA, bool TransposedB>
-  __device__ static void run_as(typename Shape::Sums& sums, Stream& stream, int steps) {
-    Barrier previous;
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step, stream.ring.advance()) {
-      Descriptor a(stream.a() + stream.warp / 4 * Shape::slabs * panel_bytes), b(stream.b(), panel_bytes);
-      stream.ring.wait_until_full();
-      begin_batch();
-#pragma unroll
-      for (int k = 0; k < 4; ++k) {
-#pragma unroll
-        for (int s = 0; s < Shape::slabs; ++s) {
-          Wgmma<Shape::columns>::template start<Type, TransposedA, TransposedB>(
-              sums[s].lane, a + (s * panel_bytes + k * slice_bytes(TransposedA)),
-              b + k * slice_bytes(TransposedB), k > 0 || step > 0);
-        }
-      }
-      end_batch();
-      // One batch stays under way, so the tensor cores never wait for this warp.
-      wait_for_batches<1>();
-      if (step > 0) stream.release(previous);
-      previous = stream.ring.empty();
-    }
-    wait_for_batches<0>();
-    for (auto& slab : sums) pin(slab);
-    stream.release(previous);
-  }
 
   template <class Shape>
   __device__ void run(typename Shape::Sums& sums, Stream& stream, int steps, Place) const {
     auto with_type = [&]<Input Type>() {
       if (MayTransposeA && is_a_transposed) {
-        is_b_transposed ? run_as<Shape, Type, MayTransposeA, MayTransposeB>(sums, stream, steps)
-                        : run_as<Shape, Type, MayTransposeA, false>(sums, stream, steps);
+        is_b_transposed ? sum_stages<Shape, Type, MayTransposeA, MayTransposeB>(sums, stream, steps)
+                        : sum_stages<Shape, Type, MayTransposeA, false>(sums, stream, steps);
       } else if (MayTransposeB && is_b_transposed) {
-        run_as<Shape, Type, false, MayTransposeB>(sums, stream, steps);
+        sum_stages<Shape, Type, false, MayTransposeB>(sums, stream, steps);
       } else {
-        run_as<Shape, Type, false, false>(sums, stream, steps);
+        sum_stages<Shape, Type, false, false>(sums, stream, steps);
       }
     };
     is_bfloat ? with_type.template operator()<Input::bfloat16>() : with_type.template operator()<Input::float16>();

@@ -47,7 +47,7 @@ struct MatrixLoads {
   int depth, panels;  // of a stage; only a transposed tile is several panels
   int lines;          // of a panel, that this block fetches
   int bytes;          // of a stage
-  bool is_transposed, is_shared;
+  bool is_transposed, is_shared, is_read_once = false;
 
   // Each block of a pair fetches half of every panel, for both.
   template <class T>
@@ -64,7 +64,7 @@ struct MatrixLoads {
     to += half * lines * line_bytes, at.y += half * lines;
 #pragma unroll 1
     for (int i = 0; i < panels; ++i, to += 64 * line_bytes, at.x += 64)
-      is_shared ? load_box_for_pair(to, map, at, done) : load_box(to, map, at, done);
+      is_shared ? load_box_for_pair(to, map, at, done) : load_box(to, map, at, done, is_read_once);
   }
 
   struct Cursor {
@@ -90,13 +90,9 @@ inline int rows_to_fetch(int tile_rows, int64_t rows) {
   return least(tile_rows, most(divide_up(rows, 8) * 8, tile_rows - 56));
 }
 
-#ifndef SLOTS
-#define SLOTS 2
-#endif
-
 // Each warp writes 16 lines at a time to a slot of its own, and goes on while the engine stores them.
 struct LineStores {
-  static constexpr int slots = SLOTS, slot_bytes = chunk_rows * line_bytes;
+  static constexpr int slots = 2, slot_bytes = chunk_rows * line_bytes;
   CUtensorMap map;
   BatchAxes batch;
 
@@ -159,10 +155,14 @@ struct StoreOutput {
     return has_lines ? lines.open(copyable) : cudaSuccess;
   }
 
+  __device__ void prefetch() const {
+    if (has_lines) prefetch_map(lines.map);
+  }
+
   template <class Shape>
   __device__ void prepare(Place place) const {
     int column = place.column + 64 * threadIdx.x;
-    if (out.bias && threadIdx.x <= Shape::columns / 64 && column < out.columns) prefetch(out.bias + column);
+    if (out.bias && threadIdx.x <= Shape::columns / 64 && column < out.columns) ops::prefetch(out.bias + column);
   }
 
   template <class Shape>
@@ -183,7 +183,7 @@ struct StoreOutput {
         auto packs = bit_cast<Lanes<Pack<float>, 8>>(chunk);
         for (int i = 0; i < 8; ++i) at<Pack<float>>(partial(index) + 512 * i) = packs[i];
       }
-      sync_cluster();
+      fence_for_cluster(), sync_cluster();
     }
 #pragma unroll 1
     for (int index = 0; index < Parts::count; ++index) {

@@ -63,10 +63,10 @@ struct Ring {
   __device__ Barrier full() const { return {barriers + stage * bytes_per_stage}; }
   __device__ Barrier empty() const { return {barriers + stage * bytes_per_stage + 8}; }
 
-  // By one thread, before a barrier.
+  // By the first warp, before a barrier.
   __device__ void init(int producers, int consumers) const {
-    for (Ring each = *this; each.stage < stages; ++each.stage)
-      each.full().init(producers), each.empty().init(consumers);
+    Ring own{barriers, stages, int(threadIdx.x)};
+    if (own.stage < stages) own.full().init(producers), own.empty().init(consumers);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   __device__ void wait_until_full() const { full().wait(phase); }
@@ -76,8 +76,20 @@ struct Ring {
   }
 };
 
-// Among all threads of the cluster that have not returned.
-__device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+// Among all threads of the cluster that have not returned. It orders no writes, which would take as long as
+// a trip to memory.
+__device__ inline void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// Before sync_cluster(), if other blocks will read what this thread wrote to its shared memory.
+__device__ inline void fence_for_cluster() {
+#if ICFFI_CUDA_VERSION_GE(12, 8)
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+#else
+  asm volatile("fence.acq_rel.cluster;" ::: "memory");
+#endif
+}
 
 // Barrier `name`, from 1 to 15, opens when so many threads have come to either of these.
 __device__ inline void sync_named(int name, int threads) {

@@ -41,12 +41,20 @@ __device__ inline void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+// What is read only once should leave the cache first, and not push out what will be used again.
+__device__ inline uint64_t cache_policy(bool is_read_once) {
+  uint64_t once, usual;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(usual));
+  return is_read_once ? once : usual;
+}
+
 // Elements outside the tensor arrive as zeros, and count as bytes.
-__device__ inline void load_box(Shared to, const CUtensorMap& map, Coordinates at, Barrier done) {
+__device__ inline void load_box(Shared to, const CUtensorMap& map, Coordinates at, Barrier done, bool is_read_once) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address)
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address), "l"(cache_policy(is_read_once))
       : "memory");
 }
 
