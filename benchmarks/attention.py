@@ -39,8 +39,8 @@ def ints(values: Any) -> torch.Tensor:
     return torch.tensor(list(values), device="cuda", dtype=torch.int32)
 
 
-def seconds(ways: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    timings = icffi.benchmark(ways, rounds=11, warmup=2, cold_l2=True)
+def seconds(ways: dict[str, Callable[[], Any]], batch: int = 1) -> dict[str, float]:
+    timings = icffi.benchmark(ways, rounds=11, warmup=2, batch=batch, cold_l2=True)
     return {name: timing.median for name, timing in timings.items()}
 
 
@@ -137,9 +137,13 @@ def mla() -> None:
         ours = partial(ops.mla_decode, q, *paged(64, cache), ints(lengths), 0.07)
         keys = cache[0, :, 0].float()
         check(ours()[0], (q[0].float() @ keys.T * 0.07).softmax(-1) @ keys[:, :512])
-        time = seconds({"ours": ours})["ours"]
-        line = f"b{batch} q{tokens} h{heads} kv{'≤' * varies}{length}".ljust(36) + f"{time * 1e6:7.1f} µs"
-        print(f"{line} {sum(lengths) * 1152 / time / 1e9:5.0f} GB/s {sum(lengths) * tokens * heads * 2176 / time / 1e12:4.0f} TFLOP/s", flush=True)
+        line = f"b{batch} q{tokens} h{heads} kv{'≤' * varies}{length}".ljust(24)
+        # Clearing the cache leaves it full of lines to write back, which one short call pays for alone.
+        for name, calls in ("one call", 1), ("8 in a row", 8):
+            time = seconds({"ours": ours}, calls)["ours"]
+            line += f"  {name}: {time * 1e6:6.1f} µs {sum(lengths) * 1152 / time / 1e9:5.0f} GB/s"
+            line += f" {sum(lengths) * tokens * heads * 2176 / time / 1e12:4.0f} TFLOP/s"
+        print(line, flush=True)
 
 
 GROUPS = {"prefill": prefill, "ragged": ragged, "decode": decode, "mla": mla}

@@ -99,7 +99,7 @@ struct Consumer {
     rings.k.wait_until_full();
     start_scores(), pass_turn();
     wait_for_batches<0>(), finish_scores(steps == 1);
-    rows.mask(scores, key), rows.exponentiate<S::is_lazy>(scores);
+    rows.mask(scores, key), rows.raise_max<false>(rows.tops_with(scores)), rows.exponentiate(scores);
     round_probabilities();
     if (steps > 1) rings.k.wait_until_full();
 #pragma unroll 1
@@ -107,13 +107,19 @@ struct Consumer {
       start_scores(), start_results(), pass_turn();
       wait_for_batches<1>(), finish_scores(left == 1);
       rows.mask(scores, key += S::keys);
-      auto shrink = rows.exponentiate<S::is_lazy>(scores);
-      pin(scores);
-      // The branch also keeps the assembler from moving the next wait above the softmax.
-      if (left > 1) rings.k.wait_until_full();
-      wait_for_batches<0>(), pin(results), release(values());
-      round_probabilities();
+      auto tops = rows.tops_with(scores);
+      auto finish_product = [&] {
+        // The branch also keeps the assembler from moving the wait above what comes before it.
+        if (left > 1) rings.k.wait_until_full();
+        wait_for_batches<0>(), pin(results), release(values());
+      };
+      // A short product has ended by now, and all that follows can then hide behind the exponentials.
+      if (S::has_short_product) pin(tops), finish_product();
+      auto shrink = rows.raise_max<S::is_lazy>(tops);
+      if (!S::has_short_product) rows.exponentiate(scores), pin(scores), finish_product();
       Rows::rescale<S::is_lazy>(results, shrink);
+      if (S::has_short_product) rows.exponentiate(scores);
+      round_probabilities();
       if constexpr (S::is_e4m3) {
         saved.shrink = each([](float a, float b) { return a * b; }, saved.shrink, shrink);
         if ((steps - left) % saved.steps == 0) saved.take(results);
@@ -155,8 +161,8 @@ struct Consumer {
         start_scores();
         wait_for_batches<0>(), finish_scores(left == 1);
         rows.mask(scores, key);
-        shrink = rows.exponentiate<S::is_lazy>(scores);
-        round_probabilities();
+        shrink = rows.raise_max<S::is_lazy>(rows.tops_with(scores));
+        rows.exponentiate(scores), round_probabilities();
       }
       hand_over(probabilities, shrink);
       Rows::rescale<S::is_lazy>(results, shrink), pin(results);
@@ -211,7 +217,7 @@ __global__ void __launch_bounds__(S::threads, 1)
   if (warp == 0) rings.init();
   if (threadIdx.x == 32) prefetch_map(maps.q), prefetch_map(maps.k), prefetch_map(S::is_latent ? maps.k : maps.v);
   __syncthreads();
-  icffi::wait_for_previous();
+  // Only the dealer waits for the planner. All others touch memory only for an item that it has dealt.
   if (warp >= S::warps) {
     shrink_registers<S::helper_registers>();
     if (warp == S::warps) {

@@ -7,10 +7,19 @@ namespace ops::attention {
 
 template <class S>
 __device__ void deal(Rings<S>& rings, const Common& job, const Tiles& tiles, const Plan& plan) {
-  for (Dealer dealer{job, tiles, plan};; rings.work.advance()) {
+  Dealer dealer{job, tiles, plan};
+  // While the planner runs, one made-up item brings this code into the cache.
+#pragma unroll 1
+  for (bool is_real = __shfl_sync(~0u, false, 0);; is_real = true) {
     rings.work.wait_until_empty();
-    Work work = dealer.next();
-    if (is_elected()) rings.dealt() = work, rings.work.full().arrive();
+    Work work = dealer.work_of(is_real ? dealer.claim() : Planned{{0, 0, 1}, 1, -1});
+    if (is_elected()) rings.dealt() = work;
+    if (!is_real) {
+      icffi::wait_for_previous();
+      continue;
+    }
+    if (is_elected()) rings.work.full().arrive();
+    rings.work.advance();
     if (work.steps < 0) return;
   }
 }
@@ -26,7 +35,8 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
     const int steps = work.steps;
     if (IsV || steps <= 0) release(rings.work);
     if (steps < 0) return;
-    bool is_read_once = tiles.per_kv_head == 1 && work.sequence.q_length <= tiles.tokens;
+    bool spares_cache = tiles.per_kv_head == 1 && work.sequence.q_length <= tiles.tokens &&
+ work.all_steps <= short_stream_bytes / (S::k_bytes + S::v_bytes);
     for (int step = 0; step < steps; ++step, ring.advance()) {
       // The next item is claimed late, so that it goes to the block that is free first.
       if (!IsV && step == max(steps - 2, 0)) release(rings.work);
@@ -48,7 +58,7 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
           bool is_rest = S::is_latent && panel >= maps.k_panels;
           at.x = (is_rest ? panel - maps.k_panels : panel) * S::panel_columns;
           load_box(tile + panel * S::kv_panel + box * maps.box_keys * line_bytes,
-                   IsV ? maps.v : is_rest ? maps.k_rest : maps.k, at, done, is_read_once);
+                   IsV ? maps.v : is_rest ? maps.k_rest : maps.k, at, done, spares_cache);
         }
       }
 
@@ -61,7 +71,7 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
           for (int panel = 0; panel < S::panels; ++panel) {
             bool is_rest = S::is_latent && panel >= maps.q_panels;
             at.x = (is_rest ? panel - maps.q_panels : panel) * S::panel_columns;
-            load_box(rings.base + panel * S::q_panel, is_rest ? maps.q_rest : maps.q, at, rings.q.full(), false);
+            load_box(rings.base + panel * S::q_panel, is_rest ? maps.q_rest : maps.q, at, rings.q.full());
           }
         }
         rings.q.advance();

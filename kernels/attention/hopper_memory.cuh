@@ -4,6 +4,12 @@
 #include "../common/hopper/wgmma.cuh"
 #include "rows.cuh"
 
+#ifndef SHORT
+#define SHORT 256
+#endif
+#ifndef LAZY_FROM
+#define LAZY_FROM 0
+#endif
 namespace ops::attention {
 
 using namespace hopper;
@@ -18,7 +24,7 @@ struct Shape {
   static constexpr int dim = Dim, v_dim = VDim, keys = Keys, groups = Groups, warps = 4 * Groups;
   static constexpr int rows = is_latent ? 64 : 64 * Groups, columns = is_latent ? VDim / Groups : VDim;
 
-  static constexpr bool is_lazy = !is_e4m3 && VDim > 64;
+  static constexpr bool is_lazy = !is_e4m3 && VDim > LAZY_FROM, has_short_product = VDim * sizeof(Code) <= SHORT;
 
   // After those comes a warpgroup that deals and loads, and for e4m3 one that transposes.
   static constexpr int helper_groups = 1 + is_e4m3, threads = (Groups + helper_groups) * group_threads;

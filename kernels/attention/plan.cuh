@@ -26,6 +26,7 @@ struct Tiles {
 struct Planned {
   Sequence sequence;
   int shares, first_item, end_item, first_slot;
+  float all_steps;  // of the whole call
 };
 
 struct Work {
@@ -33,6 +34,7 @@ struct Work {
   int token, tokens, head, heads, kv_head;  // the tile: `token` counts from the sequence's first
   int first_step, steps;                    // negative steps: there is no more work
   int slot, share, shares;  // the slot is -1 if there is one share
+  float all_steps;
 };
 
 struct Plan {
@@ -80,7 +82,7 @@ static __global__ void __launch_bounds__(plan_threads)
     float steps, items, longest;
   } load{};
 #pragma unroll 1
-  for (int pass = 0; tiles.slots && pass < 2; ++pass) {
+  for (int pass = 0; pass < 1 + (tiles.slots > 0); ++pass) {
     auto combine = [](Load a, Load b) { return Load{a.steps + b.steps, a.items + b.items, fmaxf(a.longest, b.longest)}; };
     load = {};
 #pragma unroll 1
@@ -104,7 +106,7 @@ static __global__ void __launch_bounds__(plan_threads)
     int shares = !tiles.slots ? 1 : is_even ? at_once(steps) : fmaxf(floorf(__fdividef(steps, small) + 0.5f), 1);
     int count = tiles.down(each) * tiles.across(job) * shares;
     int2 before = running_sum({count, shares > 1 ? count : 0}, totals);
-    if (i < job.sequences()) plan.sequences[i] = {each, shares, before.x, before.x + count, before.y};
+    if (i < job.sequences()) plan.sequences[i] = {each, shares, before.x, before.x + count, before.y, load.steps};
   }
   if (threadIdx.x == 0) *plan.totals = {0, totals.x, totals.y};
 }
@@ -116,7 +118,8 @@ struct Dealer {
   const Plan& plan;
   int item = -1, first_candidate = 0;
 
-  __device__ Work next() {
+  // The sequence of the next item. It has no shares if there is none.
+  __device__ Planned claim() {
     int lane = threadIdx.x % 32;
     if (lane == 0) item = item < 0 ? blockIdx.x : gridDim.x + atomicAdd(&plan.totals->claimed, 1);
     item = icffi::shuffle(item, 0);
@@ -124,15 +127,14 @@ struct Dealer {
       Planned own{};
       if (first_candidate + lane < job.sequences()) own = plan.sequences[first_candidate + lane];
       if (int found = icffi::find_first_set(icffi::ballot(item < own.end_item))) {
-        return work_of(shuffle_words(own, [&](uint32_t word) { return icffi::shuffle(word, found - 1); }));
+        return shuffle_words(own, [&](uint32_t word) { return icffi::shuffle(word, found - 1); });
       }
     }
-    Work none{};
-    none.steps = -1;
-    return none;
+    return {};
   }
 
   __device__ Work work_of(const Planned& planned) const {
+    if (planned.shares == 0) return {{}, 0, 0, 0, 0, 0, 0, -1};
     const Sequence& each = planned.sequence;
     // Heads go in sections whose keys and values fit 32 MiB of the cache. Within one, the longest tiles go first.
     unsigned across = tiles.across(job), down = tiles.down(each), shares = planned.shares;
@@ -153,7 +155,7 @@ struct Dealer {
     unsigned steps = tiles.steps(max(each.k_length - hidden, 0)), even = steps / shares, extra = steps % shares;
     work.first_step = share * even + min(share, extra), work.steps = even + (share < extra);
     work.slot = shares > 1 ? planned.first_slot + int((row * across + column) * shares + share) : -1;
-    work.share = share, work.shares = shares;
+    work.share = share, work.shares = shares, work.all_steps = planned.all_steps;
 
     // The last share also checks the pages that causality hides, so that a bad one spoils the whole sequence.
     if (job.is_paged() && each.k_length > 0) {

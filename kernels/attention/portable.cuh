@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(portable_threads, 3)
   for (;;) {
     __syncthreads();
     if (threadIdx.x < 32) {
-      Work next = dealer.next();
+      Work next = dealer.work_of(dealer.claim());
       if (threadIdx.x == 0) work = next;
     }
     __syncthreads();
@@ -96,7 +96,8 @@ __global__ void __launch_bounds__(portable_threads, 3)
         }
         if (has_rows) {
           rows.mask(scores[0], key);
-          Rows::rescale<!is_e4m3>(results[0], rows.exponentiate<!is_e4m3>(scores[0]));
+          Rows::rescale<!is_e4m3>(results[0], rows.raise_max<!is_e4m3>(rows.tops_with(scores[0])));
+          rows.exponentiate(scores[0]);
           if constexpr (is_e4m3) {
             Minifloat codec = Minifloat::of(Format::float8_e4m3fn).saturating();
             scores[0] = codec.decode(codec.encode(scores[0]));

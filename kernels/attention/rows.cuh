@@ -50,7 +50,7 @@ struct Rows {
   int clear_keys;   // no row of the tile has any of these masked
   float scale;      // turns a score into a power of two
   float offset;     // log2 of what the probabilities are multiplied by
-  float max[2] = {-INFINITY, -INFINITY}, sum[2] = {};
+  float max[2] = {-INFINITY, -INFINITY}, shift[2] = {}, sum[2] = {};
 
   __device__ Rows(const Common& job, const Tiles& tiles, const Work& work, int first_row, bool is_e4m3)
       : job(job), tiles(tiles), work(work), row(first_row + fragment_row()) {
@@ -97,34 +97,48 @@ struct Rows {
     }
   }
 
-  // Turns scores into probabilities, and returns what each row's earlier results must be multiplied by.
-  // `IsLazy` lets a probability reach 2^8 before the maximum follows, so that most steps rescale nothing.
-  template <bool IsLazy, int N>
-  __device__ Lanes<float, 2> exponentiate(Lanes<float, N>& scores) {
+  __device__ static Lanes<float, 2> larger(const Lanes<float, 2>& a, const Lanes<float, 2>& b) {
+    return {{fmaxf(a[0], b[0]), fmaxf(a[1], b[1])}};
+  }
+
+  // Of this thread's scores so far, in each row.
+  template <int N>
+  __device__ Lanes<float, 2> tops_with(const Lanes<float, N>& scores) const {
+    Lanes<float, 2> tops{{max[0], max[1]}}, others{{scores[1], scores[3]}};
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      float& top = i % 2 ? others[i / 2 % 2] : tops[i / 2 % 2];
+      top = fmaxf(top, scores[i]);
+    }
+    return larger(tops, others);
+  }
+
+  // Returns what each row's earlier results must be multiplied by. `IsLazy` lets a probability reach 2^8
+  // before the maximum follows, so that most steps rescale nothing.
+  template <bool IsLazy>
+  __device__ Lanes<float, 2> raise_max(Lanes<float, 2> tops) {
     Lanes<float, 2> shrink;
+    if (IsLazy && !__any_sync(~0u, (tops[0] - max[0]) * scale > 8 || (tops[1] - max[1]) * scale > 8)) return {{1, 1}};
+    tops = warp_reduce(tops, [](const auto& a, const auto& b) { return larger(a, b); }, 4);
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      float tops[2] = {max[h], scores[2 * h + 1]};
-#pragma unroll
-      for (int i = 0; i < N / 2; ++i) tops[i % 2] = fmaxf(tops[i % 2], scores[i / 2 * 4 + 2 * h + i % 2]);
-      float top = warp_reduce(fmaxf(tops[0], tops[1]), [](float a, float b) { return fmaxf(a, b); }, 4);
-      if (IsLazy && !((top - max[h]) * scale > 8)) top = max[h];
-      float base = top == -INFINITY ? 0 : top, shift = offset - base * scale, part = 0;
-      shrink[h] = quick_exp2((max[h] - base) * scale), max[h] = top;
-#pragma unroll
-      for (int i = 0; i < N / 2; ++i) {
-        float& score = scores[i / 2 * 4 + 2 * h + i % 2];
-        score = quick_exp2(fmaf(score, scale, shift));
-        part = i ? part + score : score;
-      }
-      sum[h] = fmaf(sum[h], shrink[h], part);
+      float base = tops[h] == -INFINITY ? 0 : tops[h];
+      shrink[h] = quick_exp2((max[h] - base) * scale);
+      max[h] = tops[h], shift[h] = offset - base * scale, sum[h] *= shrink[h];
     }
     return shrink;
   }
 
+  // Turns the scores into probabilities.
+  template <int N>
+  __device__ void exponentiate(Lanes<float, N>& scores) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum[i / 2 % 2] += scores[i] = quick_exp2(fmaf(scores[i], scale, shift[i / 2 % 2]));
+  }
+
   template <bool IsLazy, int N>
   __device__ static void rescale(Lanes<float, N>& results, const Lanes<float, 2>& shrink) {
-    if (IsLazy && !icffi::ballot(shrink[0] != 1 || shrink[1] != 1)) return;
+    if (IsLazy && !__any_sync(~0u, shrink[0] != 1 || shrink[1] != 1)) return;
 #pragma unroll
     for (int i = 0; i < N; ++i) results[i] *= shrink[i / 2 % 2];
   }

@@ -5,7 +5,7 @@
 
 namespace ops::attention {
 
-constexpr int merge_warps = 16, merge_columns = 128;
+constexpr int merge_warps = 32, merge_columns = 128;
 
 // A warp merges 128 columns of one row. A tile's pieces are dealt out among its slots.
 static __global__ void __launch_bounds__(32 * merge_warps)
@@ -82,7 +82,7 @@ cudaError_t run_planned(const icffi::LaunchParams& p, const Common& job, Tiles t
   ICFFI_TRY(icffi::launch(icffi::blocks(p, 1, job.sequences() <= 32 ? 32 : plan_threads).dependent(), plan_kernel, job, tiles, plan));
   ICFFI_TRY(start(tiles, plan, int(least(tiles.workers, most_tiles + tiles.slots))));
   int64_t turns = tiles.slots * divide_up(tiles.rows() * divide_up(job.v_dim, merge_columns), 2);
-  icffi::LaunchConfig config = icffi::blocks(p, least(divide_up(turns, merge_warps), tiles.workers), 32 * merge_warps);
+  icffi::LaunchConfig config = icffi::blocks(p, least(turns, tiles.workers), 32 * merge_warps);
   return icffi::launch(config.dependent(), merge_kernel, job, tiles, plan);
 }
 

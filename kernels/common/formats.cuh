@@ -134,13 +134,16 @@ struct Minifloat {
       if (format == Format::float8_e4m3fn) {
         // The instruction can only saturate. 464 is halfway from the largest value to the next.
         if (overflow > largest) floats = each([](float x) { return fabsf(x) > 464 ? NAN : x; }, floats);
-        Lanes<uint16_t, N / 2> pairs;
-        for (int i = 0; i < N / 2; ++i) {
-          asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;"
-              : "=h"(pairs[i])
-              : "f"(floats[2 * i + 1]), "f"(floats[2 * i]));
+        Pack<Code, N> codes;
+        for (int i = 0; i < N; i += 4) {
+          uint32_t word;  // In one statement, the second conversion also merges the halves.
+          asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;"
+              "mov.b32 %0, {low, high};}"
+              : "=r"(word)
+              : "f"(floats[i]), "f"(floats[i + 1]), "f"(floats[(i + 2) % N]), "f"(floats[(i + 3) % N]));
+          codes.word[i / 4] = word;
         }
-        return bit_cast<Pack<Code, N>>(pairs);
+        return codes;
       }
     }
 #endif

@@ -128,5 +128,6 @@ Attempt ops::on_hopper(const icffi::LaunchParams& p, const Convolution<Halves>& 
   using Choices = Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>, Tile<2, 1, 64>, Tile<2, 2, 128>, Tile<2, 2, 64>>;
   Extents extents{1, conv.a.rows, conv.b.rows, taps * divide_up(channels, stage_channels)};
   extents.bytes = 2 * channels * (conv.a.rows + conv.b.rows * taps);  // The taps read the same pixels.
+  extents.row_cost = 1.5f;
   return {Choices::launch(p, job, extents, given, open), true};
 }

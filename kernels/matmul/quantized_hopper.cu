@@ -12,7 +12,9 @@ namespace {
 
 struct Quantize {
   // After its slots a warp keeps its largest magnitude, for this tile and the one before.
-  static constexpr int slots_bytes = LineStores::slots * LineStores::slot_bytes, staging_bytes = slots_bytes + 1024;
+  static constexpr int slots_bytes = 2 * LineStores::slot_bytes;
+  __host__ __device__ static constexpr int staging_bytes(int = 0, int = 0) { return slots_bytes + 1024; }
+
   LineStores lines;
   View<float> scales;
   int rows;
@@ -41,7 +43,7 @@ struct Quantize {
     amax = warp_reduce(amax, Max{}, 32);
     if (is_elected()) at<float>(own) = amax;
     sync_named(1, Shape::warps * 32);
-    for (int warp = 0; warp < Shape::warps; ++warp) amax = Max{}(amax, at<float>(own + (warp - worker.warp) * staging_bytes));
+    for (int warp = 0; warp < Shape::warps; ++warp) amax = Max{}(amax, at<float>(own + (warp - worker.warp) * staging_bytes()));
     float scale = scale_for(float(__nv_bfloat16(amax)), codec);
     if (threadIdx.x == 0) scales[tile.batch] = scale;
 

@@ -1,5 +1,5 @@
-// scaled_matmul on Hopper. The tensor cores keep only about 14 bits of a sum of e4m3 products, so they get
-// short sums, which are then added in float.
+// scaled_matmul on Hopper. The tensor cores keep only about 14 bits of a sum of e4m3 products, so each stage
+// is summed alone, and then added in float.
 #include "../common/gemm/hopper_launch.cuh"
 #include "product.cuh"
 
@@ -7,10 +7,6 @@ ICFFI_ONLY(sm_90a);
 
 using namespace ops;
 using namespace ops::hopper;
-
-#ifndef CHAIN
-#define CHAIN 4
-#endif
 
 namespace {
 
@@ -22,9 +18,8 @@ struct Scales {
   __device__ const float* of_b(int column) const { return b.of_row(min(column, columns - 1)); }
 };
 
-// For scales that hold for a whole sum. Float additions slow the tensor cores, so there are few.
+// For scales that hold for a whole sum.
 struct WholeSumMath : WithoutExtras {
-  static constexpr int chained_steps = CHAIN;
   Scales scales;
 
   template <class Shape>
@@ -32,11 +27,10 @@ struct WholeSumMath : WithoutExtras {
     auto& sums = slabs[0] = {};
     int row = place.row + stream.warp * chunk_rows + fragment_row();
     float of_rows[] = {*scales.of_a(row), *scales.of_a(row + 8)}, of_all = *scales.of_b(0);
-    typename Shape::Sums part{};  // Left unset, it would count as live through the epilogue.
-    // The second warpgroup starts with a shorter chain, so that one multiplies while the other adds.
 #pragma unroll 1
-    for (int chain = stream.warp < 4 ? chained_steps : chained_steps / 2; steps > 0; steps -= chain, chain = chained_steps) {
-      sum_stages<Shape, Input::e4m3>(part, stream, min(chain, steps));
+    for (int step = 0; step < steps; ++step) {
+      typename Shape::Sums part;
+      sum_stages<Shape, Input::e4m3>(part, stream, 1);
       sums = each(Plus{}, sums, part[0]);
     }
     if (scales.b.row_stride != 0) {

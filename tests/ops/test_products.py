@@ -136,7 +136,7 @@ def check_scaled(device, m, n, k, scalings, dtype="bfloat16", layouts=("dense", 
     (a, scale_a, x), (w, scale_w, weight) = quantized((m, k), scalings[0], 1), quantized((n, k), scalings[1], 2)
     arrays = [device.put(each, layouts[index % 2]) for index, each in enumerate([a, w.T, scale_a, scale_w.T])]
     actual = device.run(ops.scaled_matmul, *arrays, dtype, like=random((m, n), dtype))
-    assert_sums(actual, x @ weight.T, np.sqrt(x**2 @ weight.T**2), 2**-10)
+    assert_sums(actual, x @ weight.T, np.sqrt(x**2 @ weight.T**2), 2**-11)
 
 
 @pytest.mark.parametrize("scalings", list(itertools.product(["tensor", "row", "1x128", "128x128"], repeat=2)), ids="-".join)
@@ -155,7 +155,7 @@ def test_a_long_sum_of_like_signs_loses_nothing(device):
     a, b = (np.abs(random(shape, E4M3, seed)) for seed, shape in enumerate([(16, 16384), (16384, 64)]))
     one = np.ones((), np.float32)
     actual = device.run(ops.scaled_matmul, a, device.put(b, "transposed"), one, one, "float16", like=random((16, 64), "float16"))
-    np.testing.assert_allclose(exact(actual), exact(a) @ exact(b), 3e-3)
+    np.testing.assert_allclose(exact(actual), exact(a) @ exact(b), 1.5e-3)
 
 
 @pytest.mark.parametrize("tile", SCALED_TILES, ids=str)
@@ -174,7 +174,7 @@ def test_scaled_matmul_takes_what_quantize_makes(target):
     (a, scale_a), (w, scale_w) = ops.quantize(x, "1x128"), ops.quantize(weight, "128x128")
     actual = ops.scaled_matmul(a, w.T, scale_a, scale_w.T, "float16", bias=bias, activation="relu")
     x, weight = exact(ops.dequantize(a, scale_a, "1x128")), exact(ops.dequantize(w, scale_w, "128x128"))
-    assert_sums(actual, np.maximum(x @ weight.T + bias, 0), np.sqrt(x**2 @ weight.T**2), 2**-10)
+    assert_sums(actual, np.maximum(x @ weight.T + bias, 0), np.sqrt(x**2 @ weight.T**2), 2**-11)
 
 
 @pytest.mark.parametrize(

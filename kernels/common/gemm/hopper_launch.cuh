@@ -9,6 +9,7 @@ namespace ops::hopper {
 struct Extents {
   int64_t batch, rows, columns, steps;
   int64_t bytes = batch * (rows + columns) * steps * line_bytes;  // of the operands
+  float row_cost = 1;  // for the cache, of a row of a against one of b
 
   bool operator==(const Extents&) const = default;
   int64_t down(const Tiling& tiling) const { return divide_up(rows, tiling.rows * tiling.pair); }
@@ -20,13 +21,13 @@ struct Extents {
 // the memory each need, and the cost of a cluster.
 inline float estimate(const Extents& job, const Tiling& tiling, const Device& device) {
   float units = job.units(tiling), area = tiling.rows * tiling.columns, rows = rows_to_fetch(tiling.rows, job.rows);
-  float step = fmaxf(0.0153f * area + 0.345f * (tiling.rows + tiling.columns), 1.31f * (rows + tiling.columns));
+  float step = fmaxf(0.0152f * area + 0.4f * (tiling.rows + tiling.columns), fmaxf(1.22f * (rows + tiling.columns) + 45, 200));
   float tile = divide_up(job.steps, tiling.splits) * step + 0.078f * area;
   float working = ceilf(units / device.clusters[tiling.pair * tiling.splits]) * tile;
-  float cache = 0.0088f * units * job.steps * (tiling.pair * rows + tiling.columns);
+  float cache = 0.0088f * units * job.steps * (tiling.pair * rows * job.row_cost + tiling.columns);
   auto fourth = [](float x) { return x * x * x * x; };
   float time = sqrtf(sqrtf(fourth(working) + fourth(cache) + fourth(0.00042f * job.bytes)));
-  if (tiling.splits > 1) time += 300 + 250 * tiling.splits + 0.12f * least(tiling.rows, job.rows) * tiling.columns;
+  if (tiling.splits > 1) time += 350 * tiling.splits + 0.085f * least(tiling.rows, job.rows) * tiling.columns;
   return tiling.pair > 1 ? time + 1300 : time;
 }
 
@@ -83,14 +84,16 @@ struct Tiles {
     (match(Shape{}), ...);
     ICFFI_REQUIRE(kernel && is_possible(extents, tiling, device), "there is no such tiling");
     ICFFI_TRY(open(tiling));
-    job.b.is_read_once = extents.rows <= tiling.rows && (extents.batch == 1 || job.b.batch.moves[0]);
+    job.b.spares_cache = extents.rows <= tiling.rows && extents.bytes <= short_stream_bytes && (extents.batch == 1 || job.b.batch.moves[0]);
 
     Memory memory{.a_bytes = job.a.bytes, .stage_bytes = job.a.bytes + job.b.bytes};
-    int staging = warps * job.epilogue.staging_bytes, beside = job.math.extra_bytes + Ring::bytes_per_stage;
+    int staging = warps * job.epilogue.staging_bytes(tiling.rows / (16 * warps), tiling.columns);
+ int beside = job.math.extra_bytes + sizeof(Place) + Ring::bytes_per_stage;
     memory.stages = least((shared_bytes - staging) / (memory.stage_bytes + beside), 16);
     memory.staging = memory.stages * memory.stage_bytes;
     memory.extras = memory.staging + staging;
-    memory.barriers = memory.extras + memory.stages * job.math.extra_bytes;
+    memory.places = memory.extras + memory.stages * job.math.extra_bytes;
+    memory.barriers = memory.places + memory.stages * sizeof(Place);
     memory.bytes = memory.barriers + memory.stages * Ring::bytes_per_stage;
 
     int64_t units = extents.units(tiling), cluster = tiling.pair * tiling.splits;

@@ -5,7 +5,7 @@
 //   a, b        loads: prefetch(), open(batch, first row, first step) and its cursor's next(to, barrier)
 //   math        begin(warp) and run(sums, stream, steps, place). For what it needs beside each stage:
 //               extra_bytes, open(place, first step) and its cursor's next(to, barrier)
-//   epilogue    staging_bytes for each warp, prefetch(), prepare(place), and finish(sums, place, worker)
+//   epilogue    staging_bytes(slabs, columns) for each warp, prefetch(), prepare(place), and finish(sums, place, worker)
 #pragma once
 
 #include "../hopper/wgmma.cuh"
@@ -21,7 +21,7 @@ struct Tile {
   using Sums = Lanes<float, Columns / 2>[Slabs];
 };
 
-struct Place {
+struct alignas(16) Place {
   int batch, row, column;  // of a tile's first sum
 };
 
@@ -45,7 +45,7 @@ struct Schedule {
 
 // Offsets into shared memory, which starts with the stages. A stage is a's tile and then b's.
 struct Memory {
-  int stages, a_bytes, stage_bytes, staging, extras, barriers, bytes;
+  int stages, a_bytes, stage_bytes, staging, extras, places, barriers, bytes;
 };
 
 // A multiplying warp's view of the ring.
@@ -102,6 +102,8 @@ __global__ void __launch_bounds__(Shape::threads, 1)
         extras.next(tiles + memory.extras + ring.stage * job.math.extra_bytes, ring.full());
         if (is_elected()) {
           Shared stage = tiles + ring.stage * memory.stage_bytes;
+          // Finding the place takes the other warps hundreds of cycles, with the tensor cores idle.
+          if (step == 0) at<Place>(tiles + memory.places + ring.stage * sizeof place) = place;
           ring.full().expect(memory.stage_bytes);
           a.next(stage, ring.full());
           b.next(stage + memory.a_bytes, ring.full());
@@ -114,9 +116,11 @@ __global__ void __launch_bounds__(Shape::threads, 1)
     if constexpr (Shape::groups > 1) grow_registers<232>();
     Stream stream{ring, tiles, memory, pair, warp};
     job.math.template begin<Shape>(warp);
-    Worker worker{warp, int(rank), splits, tiles, tiles + memory.staging + warp * job.epilogue.staging_bytes};
+    Worker worker{warp, int(rank), splits, tiles, tiles + memory.staging + warp * job.epilogue.staging_bytes(Shape::slabs, Shape::columns)};
     for (unsigned unit = blockIdx.x / cluster; unit < schedule.units; unit += gridDim.x / cluster) {
-      Place place = schedule.place(unit, rank);
+      stream.ring.wait_until_full();
+      const Place place = at<Place>(tiles + memory.places + stream.ring.stage * sizeof place);
+      __syncwarp();
       job.epilogue.template prepare<Shape>(place);
       typename Shape::Sums sums;
       job.math.template run<Shape>(sums, stream, steps, place);

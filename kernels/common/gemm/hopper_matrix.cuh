@@ -47,7 +47,7 @@ struct MatrixLoads {
   int depth, panels;  // of a stage; only a transposed tile is several panels
   int lines;          // of a panel, that this block fetches
   int bytes;          // of a stage
-  bool is_transposed, is_shared, is_read_once = false;
+  bool is_transposed, is_shared, spares_cache = false;
 
   // Each block of a pair fetches half of every panel, for both.
   template <class T>
@@ -64,7 +64,7 @@ struct MatrixLoads {
     to += half * lines * line_bytes, at.y += half * lines;
 #pragma unroll 1
     for (int i = 0; i < panels; ++i, to += 64 * line_bytes, at.x += 64)
-      is_shared ? load_box_for_pair(to, map, at, done) : load_box(to, map, at, done, is_read_once);
+      is_shared ? load_box_for_pair(to, map, at, done) : load_box(to, map, at, done, spares_cache);
   }
 
   struct Cursor {
@@ -92,7 +92,7 @@ inline int rows_to_fetch(int tile_rows, int64_t rows) {
 
 // Each warp writes 16 lines at a time to a slot of its own, and goes on while the engine stores them.
 struct LineStores {
-  static constexpr int slots = 2, slot_bytes = chunk_rows * line_bytes;
+  static constexpr int slot_bytes = chunk_rows * line_bytes;
   CUtensorMap map;
   BatchAxes batch;
 
@@ -106,15 +106,22 @@ struct LineStores {
     return map_lines(map, out.tensor, chunk_rows);
   }
 
-  template <class Write>
-  __device__ void store(Worker& worker, Place place, Write write) const {
-    Shared slot = worker.staging + worker.stores++ % unsigned(slots) * slot_bytes;
-    wait_for_stores<slots - 1>();
-    __syncwarp();
-    write(slot);
+  // By the elected lane, after publish().
+  __device__ void start(Place place, Shared slot) const { store_box(map, batch.at(place.batch, place.column, place.row), slot); }
+
+  __device__ static void publish() {
     fence_for_engines();
     __syncwarp();
-    if (is_elected()) store_box(map, batch.at(place.batch, place.column, place.row), slot);
+  }
+
+  // Through two slots in turn.
+  template <class Write>
+  __device__ void store(Worker& worker, Place place, Write write) const {
+    Shared slot = worker.staging + worker.stores++ % 2u * slot_bytes;
+    wait_for_stores<1>();
+    __syncwarp();
+    write(slot), publish();
+    if (is_elected()) start(place, slot);
   }
 };
 
@@ -144,7 +151,12 @@ struct Chunks {
 
 // The usual epilogue: an Output. The blocks that split a tile add up their sums here, always in one order.
 struct StoreOutput {
-  static constexpr int staging_bytes = LineStores::slots * LineStores::slot_bytes;
+  // A slot for every chunk, so that one fence serves them all; but four would cost the ring a stage.
+  __host__ __device__ static constexpr int staging_bytes(int slabs, int columns) {
+    int chunks = slabs * divide_up(columns, chunk_columns);
+    return (chunks < 4 ? chunks : 2) * LineStores::slot_bytes;
+  }
+
   LineStores lines;
   bool has_lines;
   Output<Halves> out;
@@ -185,6 +197,9 @@ struct StoreOutput {
       }
       fence_for_cluster(), sync_cluster();
     }
+    constexpr bool has_all_slots = staging_bytes(Shape::slabs, Shape::columns) == Parts::count * LineStores::slot_bytes;
+    if (has_all_slots) wait_for_stores<0>(), __syncwarp();
+    uint32_t written = 0;
 #pragma unroll 1
     for (int index = 0; index < Parts::count; ++index) {
       Place place = Parts::place(tile, worker.warp, index);
@@ -197,13 +212,23 @@ struct StoreOutput {
         continue;
       }
       Pack<uint16_t, 32> results = out.finish(chunk, place.column);
-      if (has_lines) [[likely]] {
-        lines.store(worker, place, [&](Shared slot) {
+      auto write = [&](Shared slot) {
 #pragma unroll
- for (int pack = 0; pack < 8; pack += 2) write_blocks(slot, pack, results.word + 2 * pack); });
-      } else {
+        for (int pack = 0; pack < 8; pack += 2) write_blocks(slot, pack, results.word + 2 * pack);
+      };
+      if (!has_lines) [[unlikely]] {
         out.store(results, place.batch, place.row, place.column);
+      } else if constexpr (has_all_slots) {
+        write(worker.staging + index * LineStores::slot_bytes), written |= 1 << index;
+      } else {
+        lines.store(worker, place, write);
       }
+    }
+    if (written) LineStores::publish();
+#pragma unroll
+    for (int index = 0; has_all_slots && index < Parts::count; ++index) {
+      if (written >> index & 1 && is_elected())
+        lines.start(Parts::place(tile, worker.warp, index), worker.staging + index * LineStores::slot_bytes);
     }
     if (worker.splits > 1) sync_cluster();
   }

@@ -41,21 +41,24 @@ __device__ inline void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// What is read only once should leave the cache first, and not push out what will be used again.
-__device__ inline uint64_t cache_policy(bool is_read_once) {
-  uint64_t once, usual;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(usual));
-  return is_read_once ? once : usual;
-}
+// A stream that is read once, and is no longer than this, should not push what else is there out of the
+// cache. For a longer one, sparing the cache costs more than refilling it.
+constexpr int64_t short_stream_bytes = 160 << 20;
 
 // Elements outside the tensor arrive as zeros, and count as bytes.
-__device__ inline void load_box(Shared to, const CUtensorMap& map, Coordinates at, Barrier done, bool is_read_once) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address), "l"(cache_policy(is_read_once))
-      : "memory");
+__device__ inline void load_box(Shared to, const CUtensorMap& map, Coordinates at, Barrier done, bool spares_cache = false) {
+#define OPS_LOAD_BOX(before, hint, policy)                                                              \
+  asm volatile("{" before "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" hint \
+               " [%0], [%1, {%2, %3, %4, %5}], [%6]" policy ";}" ::"r"(to),                              \
+               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address)                  \
+               : "memory")
+  // Any policy, even the usual one, slows loads that several blocks make at once.
+  if (spares_cache) {
+    OPS_LOAD_BOX(".reg .b64 first; createpolicy.fractional.L2::evict_first.b64 first;", ".L2::cache_hint", ", first");
+  } else {
+    OPS_LOAD_BOX("", "", "");
+  }
+#undef OPS_LOAD_BOX
 }
 
 // The same, into both blocks of a cluster of two.
