@@ -28,7 +28,14 @@ PREFILL = [
     (2, 16, 8, 8192, 256, True),
 ]
 # Batch, heads, KV heads, cached tokens and page size.
-DECODE = [(64, 32, 8, 4096, 16), (64, 32, 8, 4096, 256), (1, 32, 8, 32768, 16), (1, 32, 8, 32768, 256), (13, 64, 8, 9001, 64), (200, 28, 4, 777, 32)]
+DECODE = [
+    (64, 32, 8, 4096, 16),
+    (64, 32, 8, 4096, 256),
+    (1, 32, 8, 32768, 16),
+    (1, 32, 8, 32768, 256),
+    (13, 64, 8, 9001, 64),
+    (200, 28, 4, 777, 32),
+]
 
 
 def normal(*shape: int) -> torch.Tensor:
@@ -55,7 +62,9 @@ def peers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> di
 
     def run(backend: SDPBackend) -> torch.Tensor:
         with sdpa_kernel(backend):
-            return F.scaled_dot_product_attention(*arrays, is_causal=causal, enable_gqa=q.shape[2] != k.shape[2]).transpose(1, 2)
+            return F.scaled_dot_product_attention(
+                *arrays, is_causal=causal, enable_gqa=q.shape[2] != k.shape[2]
+            ).transpose(1, 2)
 
     return {name: partial(run, backend) for name, backend in BACKENDS.items()}
 
@@ -65,7 +74,10 @@ def paged(page: int, *arrays: torch.Tensor) -> list[torch.Tensor]:
     batch, tokens = arrays[0].shape[:2]
     width = -(-tokens // page)
     table = torch.randperm(batch * width, device="cuda")
-    caches = [F.pad(each, (0, 0, 0, 0, 0, -tokens % page)).view(batch * width, page, *each.shape[2:]) for each in arrays]
+    caches = [
+        F.pad(each, (0, 0, 0, 0, 0, -tokens % page)).view(batch * width, page, *each.shape[2:])
+        for each in arrays
+    ]
     return [*[each[table.argsort()] for each in caches], table.view(batch, width).int()]
 
 
@@ -81,13 +93,18 @@ def prefill() -> None:
             check(ways["FP8"](), ops.attention(*[each.bfloat16() for each in codes], causal), 4e-2)
         times = seconds(ways)
         flop = 4 * batch * heads * tokens**2 * dim / (1 + causal)
-        line = f"b{batch} h{heads}/{kv_heads} s{tokens} d{dim} {'causal' * causal}".ljust(36) + f"{flop / times['ours'] / 1e12:4.0f} TFLOP/s"
+        line = (
+            f"b{batch} h{heads}/{kv_heads} s{tokens} d{dim} {'causal' * causal}".ljust(36)
+            + f"{flop / times['ours'] / 1e12:4.0f} TFLOP/s"
+        )
         for name in list(ways)[1:]:
             label = "in FP8" if name == "FP8" else name
             ratios.setdefault(label, []).append((times[name] / times["ours"]) ** (-1 if name == "FP8" else 1))
             line += f"  {ratios[label][-1]:.2f}x {label}"
         print(line, flush=True)
-    print("geometric means:", ", ".join(f"{geometric_mean(each):.2f}x {name}" for name, each in ratios.items()))
+    print(
+        "geometric means:", ", ".join(f"{geometric_mean(each):.2f}x {name}" for name, each in ratios.items())
+    )
 
 
 def ragged() -> None:
@@ -97,20 +114,33 @@ def ragged() -> None:
     def report(name: str, function: Callable[[], Any], pairs: float) -> None:
         times = seconds({"ours": function, "dense": partial(ops.attention, *dense, True)})
         share = pairs / times["ours"] / (2 * 4096**2 / times["dense"])
-        print(f"{name:44} {pairs * 4 * 32 * 128 / times['ours'] / 1e12:4.0f} TFLOP/s  {share:.0%} of dense", flush=True)
+        print(
+            f"{name:44} {pairs * 4 * 32 * 128 / times['ours'] / 1e12:4.0f} TFLOP/s  {share:.0%} of dense",
+            flush=True,
+        )
 
     for count, longest in (8, 8192), (24, 4096):
         lengths = random.Random(count).sample(range(1, longest), count)
         starts = ints(accumulate(lengths, initial=0))
         arrays = [normal(sum(lengths), heads, 128) for heads in (32, 8, 8)]
         function = partial(ops.attention_varlen, *arrays, starts, starts, longest, longest, True)
-        check(function()[None, -lengths[-1] :], peers(*[each[None, -lengths[-1] :] for each in arrays], True)["FlashAttention-2"]())
+        check(
+            function()[None, -lengths[-1] :],
+            peers(*[each[None, -lengths[-1] :] for each in arrays], True)["FlashAttention-2"](),
+        )
         report(f"{count} sequences of up to {longest}", function, sum(each**2 / 2 for each in lengths))
 
     chunks, lengths = [512, 1024, 300, 2048, 212], [8192, 5000, 7300, 4096, 3000]
     q, k, v = normal(sum(chunks), 32, 128), normal(5, 8192, 8, 128), normal(5, 8192, 8, 128)
     for page in 16, 64, 256:
-        function = partial(ops.paged_attention, q, *paged(page, k, v), ints(lengths), ints(accumulate(chunks, initial=0)), True)
+        function = partial(
+            ops.paged_attention,
+            q,
+            *paged(page, k, v),
+            ints(lengths),
+            ints(accumulate(chunks, initial=0)),
+            True,
+        )
         check(function()[None, :512], ops.attention(q[None, :512], k[:1], v[:1], True))
         pairs = sum(chunk * (length - chunk / 2) for chunk, length in zip(chunks, lengths, strict=True))
         report(f"chunked prefill, pages of {page}", function, pairs)
@@ -118,7 +148,11 @@ def ragged() -> None:
 
 def decode() -> None:
     for batch, heads, kv_heads, tokens, page in DECODE:
-        q, k, v = normal(batch, 1, heads, 128), normal(batch, tokens, kv_heads, 128), normal(batch, tokens, kv_heads, 128)
+        q, k, v = (
+            normal(batch, 1, heads, 128),
+            normal(batch, tokens, kv_heads, 128),
+            normal(batch, tokens, kv_heads, 128),
+        )
         ours = partial(ops.paged_attention, q, *paged(page, k, v), ints([tokens] * batch))
         ways = {"ours": ours, "copy": partial(torch.empty_like(k).copy_, k), **peers(q, k, v, False)}
         check(ours(), ways["FlashAttention-2"]())
@@ -130,10 +164,16 @@ def decode() -> None:
 
 def mla() -> None:
     for batch, tokens, heads, length, varies in [
-        (64, 1, 16, 4096, False), (64, 1, 128, 4096, False), (128, 2, 128, 4096, False), (96, 1, 32, 8192, True), (96, 1, 128, 8192, True),
+        (64, 1, 16, 4096, False),
+        (64, 1, 128, 4096, False),
+        (128, 2, 128, 4096, False),
+        (96, 1, 32, 8192, True),
+        (96, 1, 128, 8192, True),
     ]:
         q, cache = normal(batch, tokens, heads, 576), normal(batch, length, 1, 576)
-        lengths = [length, *random.Random(0).sample(range(1, length), batch - 1)] if varies else [length] * batch
+        lengths = (
+            [length, *random.Random(0).sample(range(1, length), batch - 1)] if varies else [length] * batch
+        )
         ours = partial(ops.mla_decode, q, *paged(64, cache), ints(lengths), 0.07)
         keys = cache[0, :, 0].float()
         check(ours()[0], (q[0].float() @ keys.T * 0.07).softmax(-1) @ keys[:, :512])

@@ -17,7 +17,13 @@ BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
 # M, N and K of x[M, K] @ weight[N, K].T
 LINEAR = {
     "square": [(4096, 4096, 4096), (8192, 8192, 8192), (2048, 2048, 2048)],
-    "DeepSeek": [(4096, 7168, 2048), (64, 7168, 16384), (128, 24576, 1536), (2048, 4096, 7168), (16, 7168, 2048)],
+    "DeepSeek": [
+        (4096, 7168, 2048),
+        (64, 7168, 16384),
+        (128, 24576, 1536),
+        (2048, 4096, 7168),
+        (16, 7168, 2048),
+    ],
     "Llama 8B": [(1, 4096, 4096), (16, 6144, 4096), (32, 28672, 4096), (256, 4096, 14336), (512, 6144, 4096)],
     "Llama 70B": [(8, 8192, 28672), (1024, 10240, 8192), (3000, 8192, 8192)],
 }
@@ -40,7 +46,11 @@ CONVOLUTIONS = {
         (1, 256, (14, 14), 256, 3, 1),
     ],
     "diffusion": [(8, 320, (64, 64), 320, 3, 1), (2, 1280, (16, 16), 1280, 3, 1)],
-    "3-D U-Net": [(2, 32, (64, 64, 64), 64, 3, 1), (2, 128, (32, 32, 32), 128, 3, 1), (2, 256, (16, 16, 16), 256, 3, 1)],
+    "3-D U-Net": [
+        (2, 32, (64, 64, 64), 64, 3, 1),
+        (2, 128, (32, 32, 32), 128, 3, 1),
+        (2, 256, (16, 16, 16), 256, 3, 1),
+    ],
 }
 
 
@@ -61,7 +71,12 @@ def each_of(table: dict[str, list[Any]]) -> Iterator[tuple[str, Any]]:
 
 def matmul() -> Iterator[Case]:
     def case(name: str, a: torch.Tensor, b: torch.Tensor) -> Case:
-        return Case(name, 2 * a.numel() * b.shape[-1], partial(ops.matmul, a, b), {"cuBLAS": partial(torch.matmul, a, b)})
+        return Case(
+            name,
+            2 * a.numel() * b.shape[-1],
+            partial(ops.matmul, a, b),
+            {"cuBLAS": partial(torch.matmul, a, b)},
+        )
 
     for model, (m, n, k) in each_of(LINEAR):
         yield case(f"{model} {m}x{n}x{k}", random(m, k), random(n, k).T)
@@ -73,12 +88,20 @@ def scaled(scalings: tuple[str, str]) -> Iterator[Case]:
     for model, (m, n, k) in each_of(LINEAR):
         if scalings[0] == "1x128" and m % 4:  # cuBLASLt refuses those.
             continue
-        (a, scale_a), (w, scale_w) = ops.quantize(random(m, k), scalings[0]), ops.quantize(random(n, k), scalings[1])
+        (a, scale_a), (w, scale_w) = (
+            ops.quantize(random(m, k), scalings[0]),
+            ops.quantize(random(n, k), scalings[1]),
+        )
         # cuBLASLt wants a's scales column-major.
         theirs = scale_a.T.contiguous().T if scale_a.ndim else scale_a
         scale_b = scale_w.T if scale_w.ndim else scale_w
         peer = partial(torch._scaled_mm, a, w.T, theirs, scale_b, out_dtype=BF16)
-        yield Case(f"{model} {m}x{n}x{k}", 2 * m * n * k, partial(ops.scaled_matmul, a, w.T, scale_a, scale_b), {"cuBLASLt": peer})
+        yield Case(
+            f"{model} {m}x{n}x{k}",
+            2 * m * n * k,
+            partial(ops.scaled_matmul, a, w.T, scale_a, scale_b),
+            {"cuBLASLt": peer},
+        )
 
 
 def quantized_product(a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -93,7 +116,9 @@ def matmul_quantize() -> Iterator[Case]:
         torch.compiler.reset()
         compiled = torch.compile(quantized_product, dynamic=False)
         peers = {"eager": partial(quantized_product, *arrays), "compile": partial(compiled, *arrays)}
-        yield Case(f"{batch}x{m}x128x128", 2 * batch * m * 128 * 128, partial(ops.matmul_quantize, *arrays), peers)
+        yield Case(
+            f"{batch}x{m}x128x128", 2 * batch * m * 128 * 128, partial(ops.matmul_quantize, *arrays), peers
+        )
 
 
 def conv() -> Iterator[Case]:
@@ -155,7 +180,9 @@ def report_host_time() -> None:
     }.items():
         sets = [make() for _ in range(8)] * 25
         ways = {"ours": partial(calls, ops.matmul, sets), "torch": partial(calls, torch.matmul, sets)}
-        ours, peer = (each.median / len(sets) * 1e6 for each in icffi.benchmark(ways, rounds=21, clock="host").values())
+        ours, peer = (
+            each.median / len(sets) * 1e6 for each in icffi.benchmark(ways, rounds=21, clock="host").values()
+        )
         print(f"{name}: {ours:.2f} host µs; torch.matmul {peer:.2f}; {peer / ours:.2f}x")
 
 

@@ -10,7 +10,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/calling.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/calling.md", "docs/products.md", "docs/attention.md"])
 def test_the_python_runs(page, target, run_python, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert blocks(page, "python")

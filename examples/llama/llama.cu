@@ -14,7 +14,8 @@ __global__ void embed_kernel(InTensor<bf16, 2> table, const int32_t* tokens, int
 }
 
 // Looks up each sequence's token, and counts it.
-ICFFI_KERNEL(embed)(LaunchParams p, InTensor<bf16, 2> table, In<int32_t> tokens, Out<int32_t> lengths, Out<bf16> out) {
+ICFFI_KERNEL(embed)(LaunchParams p, InTensor<bf16, 2> table, In<int32_t> tokens, Out<int32_t> lengths,
+                    Out<bf16> out) {
   ICFFI_REQUIRE(lengths.len == tokens.len && out.len == tokens.len * table.shape[1]);
   auto config = icffi::blocks(p, tokens.len, 256).dependent(icffi::Overlap::in_graphs);
   return icffi::launch(config, embed_kernel, table, tokens.ptr, lengths.ptr, out.ptr);
@@ -39,7 +40,8 @@ __global__ void rotate_kernel(InTensor<bf16, 3> qkv, bf16* queries, Cache cache)
   if (kv_head < kv_heads) sincosf(position * powf(10000, -float(threadIdx.x) / blockDim.x), &sine, &cosine);
   bf16* to = queries + (sequence * heads + blockIdx.x) * dim;
   if (kv_head >= 0) {
-    int64_t slot = cache.table.ptr[sequence * cache.table.shape[1] + position / page] * page + position % page;
+    int64_t slot =
+        cache.table.ptr[sequence * cache.table.shape[1] + position / page] * page + position % page;
     to = (kv_head < kv_heads ? cache.keys : cache.values).ptr + (slot * kv_heads + kv_head % kv_heads) * dim;
   }
   to[threadIdx.x] = x * cosine - y * sine, to[threadIdx.x + blockDim.x] = y * cosine + x * sine;
@@ -49,7 +51,8 @@ __global__ void rotate_kernel(InTensor<bf16, 3> qkv, bf16* queries, Cache cache)
 ICFFI_KERNEL(rotate_and_cache)(LaunchParams p, InTensor<bf16, 3> qkv, Out<bf16> queries, Cache cache) {
   ICFFI_REQUIRE(queries.len == qkv.shape[0] * (qkv.shape[1] - 2 * cache.keys.shape[2]) * qkv.shape[2]);
   ICFFI_REQUIRE(qkv.shape[0] == cache.lengths.len && qkv.shape[0] == cache.table.shape[0]);
-  ICFFI_REQUIRE(qkv.shape[2] == cache.keys.shape[3] && element_count(cache.keys) == element_count(cache.values));
+  ICFFI_REQUIRE(qkv.shape[2] == cache.keys.shape[3] &&
+                element_count(cache.keys) == element_count(cache.values));
   auto config = icffi::blocks(p, {qkv.shape[1], qkv.shape[0]}, qkv.shape[2] / 2);
   return icffi::launch(config.dependent(icffi::Overlap::in_graphs), rotate_kernel, qkv, queries.ptr, cache);
 }

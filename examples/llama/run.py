@@ -46,7 +46,12 @@ class Model:
         self.sizes, self.dim, width = sizes, sizes.width // sizes.heads, sizes.width
         self.embedding, self.head = normal(sizes.vocabulary, width), weight(sizes.vocabulary, width)
         self.norms = 1 + normal(2 * sizes.layers + 1, width, scale=0.1)
-        shapes = (width + 2 * sizes.kv_heads * self.dim, width), (width, width), (2 * sizes.hidden, width), (width, sizes.hidden)
+        shapes = (
+            (width + 2 * sizes.kv_heads * self.dim, width),
+            (width, width),
+            (2 * sizes.hidden, width),
+            (width, sizes.hidden),
+        )
         self.layers = [[weight(*shape) for shape in shapes] for _ in range(sizes.layers)]
         self.cache = normal(sizes.layers, 2, sizes.batch, sizes.capacity, sizes.kv_heads, self.dim)
         self.first_tokens = torch.arange(sizes.batch, dtype=torch.int32, device=device)
@@ -66,9 +71,13 @@ class Ours:
             h = ops.rms_norm(x, model.norms[0])
             for index, (to_qkv, to_out, to_hidden, from_hidden) in enumerate(model.layers):
                 qkv, (keys, values) = ops.matmul(h, to_qkv.T).view(sizes.batch, -1, model.dim), caches[index]
-                lib.rotate_and_cache(qkv, q, {"keys": keys, "values": values, "table": table, "lengths": self.lengths})
+                lib.rotate_and_cache(
+                    qkv, q, {"keys": keys, "values": values, "table": table, "lengths": self.lengths}
+                )
                 attended = ops.paged_attention(q, keys, values, table, self.lengths)
-                h, x = ops.rms_norm(ops.matmul(attended.view_as(x), to_out.T), model.norms[2 * index + 1], residual=x)
+                h, x = ops.rms_norm(
+                    ops.matmul(attended.view_as(x), to_out.T), model.norms[2 * index + 1], residual=x
+                )
                 to_gate, to_up = to_hidden.chunk(2)
                 h = ops.mul(ops.matmul(h, to_gate.T, activation="silu"), ops.matmul(h, to_up.T))
                 h = ops.matmul(h, from_hidden.T)
@@ -89,7 +98,9 @@ class InTorch:
         self.cache = model.cache.transpose(3, 4).clone(memory_format=torch.contiguous_format)
         self.positions = torch.arange(model.sizes.capacity, device=self.tokens.device)
         angles = self.positions[:, None] * 10000 ** -(self.positions[: model.dim // 2] / (model.dim // 2))
-        self.turns = torch.stack([angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)], 1).bfloat16()
+        self.turns = torch.stack(
+            [angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)], 1
+        ).bfloat16()
 
     def step(self) -> None:
         model, sizes = self.model, self.model.sizes
@@ -100,10 +111,17 @@ class InTorch:
             h = F.rms_norm(x, (sizes.width,), model.norms[2 * index], 1e-6)
             qk, v = F.linear(h, to_qkv).view(sizes.batch, -1, 1, model.dim).tensor_split([-sizes.kv_heads], 1)
             q, k = torch.addcmul(qk * cosine, qk.roll(model.dim // 2, -1), sine).split(sizes.heads, 1)
-            keys, values = (cache.index_copy_(2, self.lengths, new) for cache, new in zip(self.cache[index], (k, v), strict=True))
-            attended = F.scaled_dot_product_attention(q.view(sizes.batch, sizes.kv_heads, -1, model.dim), keys, values, mask)
+            keys, values = (
+                cache.index_copy_(2, self.lengths, new)
+                for cache, new in zip(self.cache[index], (k, v), strict=True)
+            )
+            attended = F.scaled_dot_product_attention(
+                q.view(sizes.batch, sizes.kv_heads, -1, model.dim), keys, values, mask
+            )
             x = torch.addmm(x, attended.reshape_as(x), to_out.T)
-            gate, up = F.linear(F.rms_norm(x, (sizes.width,), model.norms[2 * index + 1], 1e-6), to_hidden).chunk(2, 1)
+            gate, up = F.linear(
+                F.rms_norm(x, (sizes.width,), model.norms[2 * index + 1], 1e-6), to_hidden
+            ).chunk(2, 1)
             x = torch.addmm(x, F.silu(gate) * up, from_hidden.T)
         self.logits = F.linear(F.rms_norm(x, (sizes.width,), model.norms[-1], 1e-6), model.head)
         self.tokens.copy_(self.logits.argmax(1))
@@ -117,7 +135,9 @@ def compare(ours: Ours, theirs: InTorch, steps: int = 4) -> float:
         ours.step(), theirs.step()
         assert torch.equal(ours.tokens, ours.logits.argmax(1).int())
         theirs.tokens.copy_(ours.tokens)
-        difference = float(torch.dist(ours.logits.float(), theirs.logits.float()) / theirs.logits.float().norm())
+        difference = float(
+            torch.dist(ours.logits.float(), theirs.logits.float()) / theirs.logits.float().norm()
+        )
         assert difference < 0.03, difference
         worst = max(worst, difference)
     return worst

@@ -10,9 +10,13 @@ from icffi.ops.frameworks import dtype_name
 from icffi.ops.layouts import Shape, broadcast_shape
 from icffi.ops.operands import Operand
 
-_ABSENT = None, None
+_ABSENT: tuple[Any, Any] = None, None
 _HALVES, _E4M3, _E8M0 = ("float16", "bfloat16"), "float8_e4m3fn", "float8_e8m0fnu"
-DENSE, PACKED, PAGED = ("batch", "tokens", "heads", "dim"), ("tokens", "heads", "dim"), ("pages", "page", "heads", "dim")
+DENSE, PACKED, PAGED = (
+    ("batch", "tokens", "heads", "dim"),
+    ("tokens", "heads", "dim"),
+    ("pages", "page", "heads", "dim"),
+)
 
 
 class Attention:
@@ -39,27 +43,35 @@ class Attention:
         self.k, values = self.call.input(names[0], k, self.q), self.call.input(names[1], v, self.q)
         _check_axes(names[0], self.k, axes)
         q_shape, k_shape = self.q.shape, self.k.shape
-        if k_shape[:-1] != values.shape[:-1] or k_shape[-1] != q_shape[-1] or (axes is DENSE and k_shape[0] != q_shape[0]):
+        if (
+            k_shape[:-1] != values.shape[:-1]
+            or k_shape[-1] != q_shape[-1]
+            or (axes is DENSE and k_shape[0] != q_shape[0])
+        ):
             raise ArgumentValueError(
                 f"q {q_shape}, {names[0]} {k_shape} and {names[1]} {values.shape} do not match: keys are "
                 f"({', '.join(axes)}) with q's dim, and values may differ from them only in dim"
             )
         self.v = values.flat()
-        self.options.update(k_tokens=k_shape[-3], longest_k=k_shape[-3], kv_heads=k_shape[-2], v_dim=values.shape[-1])
+        self.options.update(
+            k_tokens=k_shape[-3], longest_k=k_shape[-3], kv_heads=k_shape[-2], v_dim=values.shape[-1]
+        )
 
     def set_latent_keys(self, cache: Any, rope: Any, q_rope: Any, v_dim: int) -> None:
         """The values are the cache's first columns. Either rope part may be None."""
         self.k = self.call.input("kv_cache", cache, self.q)
         shape = self.k.shape
         if len(shape) < 3 or shape[2:-1] not in ((), (1,)):
-            raise ArgumentValueError(f"kv_cache must be (pages, page, dim) or (pages, page, 1, dim), got {shape}")
+            raise ArgumentValueError(
+                f"kv_cache must be (pages, page, dim) or (pages, page, 1, dim), got {shape}"
+            )
         self.q_rest, q_tail = self._rest("q", self.q, q_rope)
         self.k_rest, k_tail = self._rest("kv_cache", self.k, rope)
         dim = self.q.shape[-1] + q_tail
         if dim != shape[-1] + k_tail or not 0 < v_dim <= shape[-1]:
             raise ArgumentValueError(
-                f"q {self.q.shape} has {dim} columns in all and kv_cache {shape} has {shape[-1] + k_tail}: they "
-                f"must agree, and the cache start with v_dim={v_dim} latent ones"
+                f"q {self.q.shape} has {dim} columns in all and kv_cache {shape} has {shape[-1] + k_tail}: "
+                f"they must agree, and the cache start with v_dim={v_dim} latent ones"
             )
         self.options.update(dim=dim, q_tail=q_tail, k_tail=k_tail, k_tokens=shape[1], kv_heads=1, v_dim=v_dim)
 
@@ -68,7 +80,9 @@ class Attention:
             return _ABSENT, 0
         rest = self.call.input(f"{name}'s rope part", rope, self.q)
         if rest.shape[:-1] != main.shape[:-1]:
-            raise ArgumentValueError(f"{name}'s parts may differ only in dim, got {main.shape} and {rest.shape}")
+            raise ArgumentValueError(
+                f"{name}'s parts may differ only in dim, got {main.shape} and {rest.shape}"
+            )
         return rest.flat(), rest.shape[-1]
 
     def set_starts(self, of_q: Any, of_k: Any = None) -> None:
@@ -85,11 +99,15 @@ class Attention:
         if table.dtype != "int32":
             raise ArgumentTypeError(f"block_table must be int32, got {table.dtype}")
         if len(table.shape) != 2 or table.shape[0] != batch:
-            raise ArgumentValueError(f"block_table must have shape ({batch}, pages of a sequence), got {table.shape}")
+            raise ArgumentValueError(
+                f"block_table must have shape ({batch}, pages of a sequence), got {table.shape}"
+            )
         self.table = table.flat()
         self.k_lengths = self.call.vector("cache_seqlens", lengths, batch, "int32", "the sequences")
         pages, page = self.k.shape[:2]
-        self.options.update(pages=pages, table_width=table.shape[1], longest_k=min(table.shape[1] * page, 2**30))
+        self.options.update(
+            pages=pages, table_width=table.shape[1], longest_k=min(table.shape[1] * page, 2**30)
+        )
 
     def set_mask(self, array: Any) -> None:
         mask = self.call.input("mask", array)
@@ -97,12 +115,17 @@ class Attention:
             raise ArgumentTypeError(f"mask must be bool, with True where a query attends; got {mask.dtype}")
         shape = self.q.shape[0], self.q.shape[2], self.q.shape[1], self.k.shape[1]
         if broadcast_shape(mask.shape, shape) != shape:
-            raise ArgumentValueError(f"mask {mask.shape} does not broadcast to (batch, heads, queries, keys) {shape}")
+            raise ArgumentValueError(
+                f"mask {mask.shape} does not broadcast to (batch, heads, queries, keys) {shape}"
+            )
         self.mask = mask.flat(shape)
 
     def set_scales(self, q: Any, k: Any, v: Any, p_scale: float) -> None:
         names = "q_descale", "k_descale", "v_descale"
-        given = [None if each is None else self.call.input(name, each) for name, each in zip(names, (q, k, v), strict=True)]
+        given = [
+            None if each is None else self.call.input(name, each)
+            for name, each in zip(names, (q, k, v), strict=True)
+        ]
         if self.q.dtype != _E4M3:
             if any(given):
                 raise ArgumentTypeError(f"descales are for {_E4M3} operands, got {self.q.dtype}")
@@ -116,7 +139,9 @@ class Attention:
         self.scales = ()
         for name, each, shape in zip(names, given, shapes, strict=True):
             if (each.dtype if each else "float32") != (_E8M0 if is_mx else "float32"):
-                raise ArgumentTypeError(f"the descales are float32, or all three {_E8M0}; {name} is {each and each.dtype}")
+                raise ArgumentTypeError(
+                    f"the descales are float32, or all three {_E8M0}; {name} is {each and each.dtype}"
+                )
             if each and each.shape != shape and (is_mx or each.shape):
                 raise ArgumentValueError(f"{name} must have shape {shape}, got {each.shape}")
             self.scales += each.flat(shape) if each else _ABSENT
@@ -124,14 +149,22 @@ class Attention:
 
     def run(self, causal: bool, scale: float | None, return_lse: bool, out_dtype: Any, out: Any) -> Any:
         call, q, options = self.call, self.q, self.options
-        dtype = dtype_name(out_dtype) if out_dtype is not None else q.dtype if q.dtype in _HALVES else "bfloat16"
+        dtype = (
+            dtype_name(out_dtype) if out_dtype is not None else q.dtype if q.dtype in _HALVES else "bfloat16"
+        )
         if dtype not in _HALVES:
             raise ArgumentTypeError(f"out_dtype must be float16 or bfloat16, got {dtype}")
         out, lse_out = pair_of(out) if return_lse else (out, None)
         result = call.output(out, (*q.shape[:-1], options["v_dim"]), dtype).flat()
         *batch, tokens, heads, _ = q.shape
-        lse = call.output(lse_out, (*batch, heads, tokens), "float32", False, "out[1]").flat() if return_lse else _ABSENT
-        options.update(out_format=dtype, causal=causal, scale=max(options["dim"], 1) ** -0.5 if scale is None else scale)
+        lse = (
+            call.output(lse_out, (*batch, heads, tokens), "float32", False, "out[1]").flat()
+            if return_lse
+            else _ABSENT
+        )
+        options.update(
+            out_format=dtype, causal=causal, scale=max(options["dim"], 1) ** -0.5 if scale is None else scale
+        )
         operands = *q.flat(), *self.q_rest, *self.k.flat(), *self.k_rest, *self.v
         places = self.q_starts, self.k_starts, self.k_lengths, *self.table, *self.mask
         call.run("attention", "attend", None, options, *operands, *places, *self.scales, *result, *lse)

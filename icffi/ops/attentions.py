@@ -61,7 +61,7 @@ def attention_varlen(
     out_dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """For sequences packed as (tokens, heads, dim): b has the tokens from cu_seqlens[b] to cu_seqlens[b + 1]."""
+    """For sequences packed as (tokens, heads, dim): b has those from cu_seqlens[b] to [b + 1]."""
     _required(cu_seqlens_k=cu_seqlens_k)
     job = Attention(q, PACKED)
     job.set_keys(k, v, PACKED)
@@ -92,7 +92,7 @@ def paged_attention(
 ) -> Any:
     """For caches of (pages, page, kv_heads, dim): token j of sequence b is in page block_table[b, j // page].
 
-    q is (batch, tokens, heads, dim), or packed if `cu_seqlens_q` is given. The cache already holds q's tokens.
+    q is (batch, tokens, heads, dim), or packed if `cu_seqlens_q` is given. The cache holds q's own tokens.
     """
     _required(cache_seqlens=cache_seqlens)
     job = Attention(q, DENSE if cu_seqlens_q is None else PACKED)
@@ -108,7 +108,9 @@ def _parts(name: str, value: Any) -> tuple[Any, Any]:
     if not isinstance(value, tuple | list):
         return value, None
     if len(value) != 2:
-        raise ArgumentTypeError(f"{name} is an array, or a pair of its latent and rope parts; got {len(value)} parts")
+        raise ArgumentTypeError(
+            f"{name} is an array, or a pair of its latent and rope parts; got {len(value)} parts"
+        )
     return value[0], value[1]
 
 

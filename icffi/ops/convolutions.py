@@ -38,14 +38,20 @@ def _integer(name: str, value: Any, least: int) -> int:
 def _windows(x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any) -> tuple[list[Any], Shape]:
     """The kernels' Window for each axis, and the result's extents along them."""
     rank = len(x) - 2
-    options = _each("stride", stride, rank), _each("padding", padding, rank), _each("dilation", dilation, rank)
+    options = (
+        _each("stride", stride, rank),
+        _each("padding", padding, rank),
+        _each("dilation", dilation, rank),
+    )
     windows, extents = [_FLAT] * (3 - rank), []
     for size, taps, step, sides, spacing in zip(x[2:], weight[2:], *options, strict=True):
         step, spacing = _integer("stride", step, 1), _integer("dilation", spacing, 1)
         reach = (taps - 1) * spacing
         if isinstance(sides, str):
             if sides not in ("valid", "same") or (sides == "same" and step != 1):
-                raise ArgumentValueError(f'padding may be "valid", or "same" with a stride of 1; got {sides!r}')
+                raise ArgumentValueError(
+                    f'padding may be "valid", or "same" with a stride of 1; got {sides!r}'
+                )
             sides = (reach // 2, reach - reach // 2) if sides == "same" else 0
         before, after = [_integer("padding", each, 0) for each in _each("an axis's padding", sides, 2)]
         if taps < 1 or size + before + after <= reach:
@@ -53,7 +59,16 @@ def _windows(x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any) 
                 f"a weight of shape {weight} with dilation {dilation} does not fit in x of shape {x} with "
                 f"padding {padding!r}"
             )
-        windows.append({"size": size, "taps": taps, "stride": step, "dilation": spacing, "before": before, "after": after})
+        windows.append(
+            {
+                "size": size,
+                "taps": taps,
+                "stride": step,
+                "dilation": spacing,
+                "before": before,
+                "after": after,
+            }
+        )
         extents.append((size + before + after - reach - 1) // step + 1)
     return windows, tuple(extents)
 
@@ -66,7 +81,16 @@ def _has_merged_taps(weight: Operand, order: Shape) -> bool:
     return layout is None or layout["rank"] == 1
 
 
-def _conv(rank: int, x: Array, weight: Array, bias: Any, options: tuple[Any, Any, Any], activation: Any, tf32: bool, out: Any) -> Array:
+def _conv(
+    rank: int,
+    x: Array,
+    weight: Array,
+    bias: Any,
+    options: tuple[Any, Any, Any],
+    activation: Any,
+    tf32: bool,
+    out: Any,
+) -> Array:
     call = Call()
     images = call.input("x", x)
     filters = call.input("weight", weight, images)
@@ -87,9 +111,23 @@ def _conv(rank: int, x: Array, weight: Array, bias: Any, options: tuple[Any, Any
     # Gathering pixels whose channels lie apart takes several times as long as a transposing copy.
     is_apart = shape[1] % 8 == 0 and not images.is_on_host and not images.is_dense_along(1)
     x_view = call.dense(images, order).flat() if is_apart else images.flat(None, order)
-    weight_view = filters.flat(None, order) if _has_merged_taps(filters, order) else call.dense(filters, order).flat()
+    weight_view = (
+        filters.flat(None, order) if _has_merged_taps(filters, order) else call.dense(filters, order).flat()
+    )
     sizes = {"images": shape[0], "channels": shape[1], "filters": filters.shape[0], "windows": windows}
-    call.run("conv", "conv", dtype, sizes, tf32, activation, bias, *x_view, *weight_view, *result.flat(None, order), None)
+    call.run(
+        "conv",
+        "conv",
+        dtype,
+        sizes,
+        tf32,
+        activation,
+        bias,
+        *x_view,
+        *weight_view,
+        *result.flat(None, order),
+        None,
+    )
     return call.finish()
 
 
@@ -106,7 +144,7 @@ def conv2d(
     tf32: bool = False,
     out: Array | None = None,
 ) -> Array:
-    """activation(x[N, C, H, W] correlated with weight[K, C, h, w] + bias). An axis's padding may be a pair."""
+    """activation(x[N, C, H, W] correlated with weight[K, C, h, w] + bias). An axis may pad by a pair."""
     return _conv(2, x, weight, bias, (stride, padding, dilation), activation, tf32, out)
 
 

@@ -117,7 +117,9 @@ class CuPy(Framework):
     def channels_last(self, shape: Shape, like: Any) -> Any:
         if like.strides[1] != like.itemsize:
             return None
-        made = self.empty((shape[0], *shape[2:], shape[1]), like.dtype.name, like, KINDS["cuda"], like.device.id)
+        made = self.empty(
+            (shape[0], *shape[2:], shape[1]), like.dtype.name, like, KINDS["cuda"], like.device.id
+        )
         return sys.modules["cupy"].moveaxis(made, -1, 1)
 
     def span(self, array: Any, first: int, length: int) -> Any:

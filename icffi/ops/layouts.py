@@ -37,10 +37,15 @@ def broadcast_shape(a: Shape, b: Shape) -> Shape:
 
 
 @lru_cache(1024)
-def layout_of(shape: Shape, strides: Shape | None, wanted: Shape | None, order: Shape | None) -> Layout | None:
+def layout_of(
+    shape: Shape, strides: Shape | None, wanted: Shape | None, order: Shape | None
+) -> Layout | None:
     """Of an array that is broadcast to `wanted`, and then has its axes in `order`."""
     wanted = shape if wanted is None else wanted
-    kept = [0 if extent == 1 else step for extent, step in zip(shape, strides or dense_strides(shape), strict=True)]
+    kept = [
+        0 if extent == 1 else step
+        for extent, step in zip(shape, strides or dense_strides(shape), strict=True)
+    ]
     steps = [0] * (len(wanted) - len(shape)) + kept
     axes = range(len(wanted)) if order is None else order
     return layouts(tuple(wanted[axis] for axis in axes), tuple(steps[axis] for axis in axes))[0]

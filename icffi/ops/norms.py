@@ -73,8 +73,5 @@ def rms_norm(
     residual: Array | None = None,
     out: Any = None,
 ) -> Any:
-    """x / sqrt(mean(x * x) + eps) * weight over the last axis.
-
-    With a residual, normalises x + residual and returns both: (normalised, x + residual).
-    """
+    """x / sqrt(mean(x * x) + eps) * weight over the last axis. A residual works as in layer_norm."""
     return _norm(False, x, weight, None, eps, residual, out)

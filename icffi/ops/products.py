@@ -32,7 +32,11 @@ def _sizes(a: Shape, b: Shape) -> tuple[Shape, int, int, int, Shape]:
 def _transposed(b: Operand, batch: Shape, n: int, k: int) -> tuple[Any, Any]:
     """The kernels take b as (*batch, n, k)."""
     rank = len(batch)
-    return b.flat((*batch, 1, k)) if len(b.shape) == 1 else b.flat((*batch, k, n), (*range(rank), rank + 1, rank))
+    return (
+        b.flat((*batch, 1, k))
+        if len(b.shape) == 1
+        else b.flat((*batch, k, n), (*range(rank), rank + 1, rank))
+    )
 
 
 @op_with(linear)
@@ -88,7 +92,7 @@ def scaled_matmul(
     activation: Activation | None = None,
     out: Array | None = None,
 ) -> Array:
-    """(a * scale_a) @ (b * scale_b) for e4m3 a[..., M, K] and b[K, N]. The scales' shapes say what they cover.
+    """(a * scale_a) @ (b * scale_b) for e4m3 a[..., M, K] and b[K, N]. A scale's shape says what it covers.
 
     With `a, scale_a = quantize(x, ...)` and `w, scale_w = quantize(weight, ...)`, pass `w.T` and `scale_w.T`.
     """
@@ -111,12 +115,28 @@ def scaled_matmul(
     # The tensor cores read e4m3 only along k. Copying is ten times faster than going without them.
     if left.is_view and left.strides[-1] != 1:
         left = call.dense(left)
-    b_view = right.flat(None, (1, 0)) if right.is_on_host or right.is_dense_along(0) else call.dense(right, (1, 0)).flat()
+    b_view = (
+        right.flat(None, (1, 0))
+        if right.is_on_host or right.is_dense_along(0)
+        else call.dense(right, (1, 0)).flat()
+    )
     if batch and a_scales.is_view:
         a_scales = call.dense(a_scales)
     scales = a_block, *a_scales.flat(), b_block, *b_scales.flat(None, (1, 0) if b_scales.shape else None)
     sizes = prod(batch) * m, n, k
-    call.run("matmul", "scaled_matmul", dtype, *sizes, activation, bias, *left.flat(), *b_view, *scales, *result.flat(), None)
+    call.run(
+        "matmul",
+        "scaled_matmul",
+        dtype,
+        *sizes,
+        activation,
+        bias,
+        *left.flat(),
+        *b_view,
+        *scales,
+        *result.flat(),
+        None,
+    )
     return call.finish()
 
 
@@ -130,7 +150,10 @@ def matmul_quantize(a: Array, b: Array, *, out: Any = None) -> tuple[Array, Arra
         raise ArgumentValueError(f"takes a[..., M, K] and b[K, N], got shapes {left.shape} and {right.shape}")
     batch, m, n, k, shape = _sizes(left.shape, right.shape)
     codes_out, scales_out = pair_of(out)
-    codes, scales = call.output(codes_out, shape, E4M3), call.output(scales_out, batch, "float32", False, "out[1]")
+    codes, scales = (
+        call.output(codes_out, shape, E4M3),
+        call.output(scales_out, batch, "float32", False, "out[1]"),
+    )
     arrays = *left.flat(), *_transposed(right, batch, n, k), *codes.flat(), *scales.flat()
     call.run("matmul", "quantized_matmul", left.dtype, prod(batch), m, n, k, *arrays)
     results: tuple[Array, Array] = call.finish()

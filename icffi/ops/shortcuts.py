@@ -98,7 +98,13 @@ def linear(args: tuple[Any, ...], out: Any) -> Any:
     try:
         for index in range(2 if bias is None else 3):
             read_array(args[index], False, cython.address(readings[index]))
-        if a.kind not in TARGETS or a.strides or not a.ndim or b.ndim != 2 or a.shape[a.ndim - 1] != b.shape[0]:
+        if (
+            a.kind not in TARGETS
+            or a.strides
+            or not a.ndim
+            or b.ndim != 2
+            or a.shape[a.ndim - 1] != b.shape[0]
+        ):
             return None
         if bias is not None and readings[2].view.ndim != 1:
             return None

@@ -19,7 +19,9 @@ struct Consumer {
   __device__ Ring& values() const { return S::is_latent ? rings.k : S::is_e4m3 ? rings.turned : rings.v; }
 
   __device__ void await_turn() const { sync_named(1 + group, 2 * group_threads); }
-  __device__ void pass_turn() const { arrive_named(group + 1 < S::groups ? 2 + group : 1, 2 * group_threads); }
+  __device__ void pass_turn() const {
+    arrive_named(group + 1 < S::groups ? 2 + group : 1, 2 * group_threads);
+  }
 
   __device__ void start_scores() {
     Descriptor q(rings.base + (S::is_latent ? 0 : group * 64 * line_bytes));
@@ -37,9 +39,10 @@ struct Consumer {
   __device__ void start_results() {
     constexpr int half = S::columns / S::panel_columns * S::kv_panel;
     int stage = values().stage;
-    Descriptor v(rings.base + (S::is_latent ? S::k_tiles + stage * S::k_bytes + group * half
-                                            : (S::is_e4m3 ? S::turned_tiles : S::v_tiles) + stage * S::v_bytes),
-                 S::kv_panel);
+    Descriptor v(
+        rings.base + (S::is_latent ? S::k_tiles + stage * S::k_bytes + group * half
+                                   : (S::is_e4m3 ? S::turned_tiles : S::v_tiles) + stage * S::v_bytes),
+        S::kv_panel);
     if (!S::is_latent) values().wait_until_full();
     begin_batch();
 #pragma unroll
@@ -55,7 +58,8 @@ struct Consumer {
       // A word is one row's four probabilities among 16 keys.
       Lanes<float, S::keys / 2> sorted;
 #pragma unroll
-      for (int i = 0; i < S::keys / 2; ++i) sorted[i] = scores[i / 8 * 8 + i / 2 % 2 * 4 + i / 4 % 2 * 2 + i % 2];
+      for (int i = 0; i < S::keys / 2; ++i)
+        sorted[i] = scores[i / 8 * 8 + i / 2 % 2 * 4 + i / 4 % 2 * 2 + i % 2];
       probabilities = Minifloat::of(Format::float8_e4m3fn).saturating().encode(sorted);
     } else {
       probabilities = Halves{S::type == Input::bfloat16}.encode(scores);
@@ -88,7 +92,8 @@ struct Consumer {
     __device__ void take(Lanes<float, S::columns / 2>& sums) {
       add_to(sums);
 #pragma unroll
-      for (int i = 0; i < S::columns / 8; ++i) pack(i) = Pack<float>::of({{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]}});
+      for (int i = 0; i < S::columns / 8; ++i)
+        pack(i) = Pack<float>::of({{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]}});
       sums = {}, shrink = {{1, 1}}, exists = true;
     }
   };
@@ -215,7 +220,8 @@ __global__ void __launch_bounds__(S::threads, 1)
   Rings<S> rings;
   const int warp = warp_index();
   if (warp == 0) rings.init();
-  if (threadIdx.x == 32) prefetch_map(maps.q), prefetch_map(maps.k), prefetch_map(S::is_latent ? maps.k : maps.v);
+  if (threadIdx.x == 32)
+    prefetch_map(maps.q), prefetch_map(maps.k), prefetch_map(S::is_latent ? maps.k : maps.v);
   __syncthreads();
   // Only the dealer waits for the planner. All others touch memory only for an item that it has dealt.
   if (warp >= S::warps) {
@@ -239,7 +245,8 @@ __global__ void __launch_bounds__(S::threads, 1)
 template <class Code>
 Tensor4<const Code> as_tensor(const Array4<const Code>& array, bool is_kv) {
   int a = 1 + is_kv, b = 2 - is_kv;
-  return {array.ptr, {array.shape[0], array.shape[a], array.shape[b], array.shape[3]},
+  return {array.ptr,
+          {array.shape[0], array.shape[a], array.shape[b], array.shape[3]},
           {array.strides[0], array.strides[a], array.strides[b], array.strides[3]}};
 }
 
@@ -248,30 +255,36 @@ Attempt attempt(const icffi::LaunchParams& p, const Problem<Code>& job) {
   if (job.dim != S::dim || job.v_dim != S::v_dim || job.is_latent != S::is_latent || job.is_mx) return {};
   if ((job.q_tail | job.k_tail) % S::panel_columns || (!S::is_latent && (job.q_tail | job.k_tail))) return {};
   Maps maps;
-  maps.q_panels = (job.dim - job.q_tail) / S::panel_columns, maps.k_panels = (job.dim - job.k_tail) / S::panel_columns;
+  maps.q_panels = (job.dim - job.q_tail) / S::panel_columns,
+  maps.k_panels = (job.dim - job.k_tail) / S::panel_columns;
   maps.box_keys = job.is_paged() ? least(job.k_tokens & -job.k_tokens, S::keys) : S::keys;
   const auto& out = job.out;
-  bool can = current_device().is_hopper && maps.box_keys >= 8 && out.strides[3] == 1 && is_aligned(out.ptr, 8) &&
-             (out.strides[0] | out.strides[1] | out.strides[2]) % 4 == 0;
+  bool can = current_device().is_hopper && maps.box_keys >= 8 && out.strides[3] == 1 &&
+             is_aligned(out.ptr, 8) && (out.strides[0] | out.strides[1] | out.strides[2]) % 4 == 0;
   struct {
     CUtensorMap& map;
     const Array4<const Code>& array;
     bool is_kv, is_used;
-  } operands[] = {{maps.q, job.q, false, true}, {maps.k, job.k, true, true}, {maps.v, job.v, true, !S::is_latent},
-                  {maps.q_rest, job.q_rest, false, job.q_tail > 0}, {maps.k_rest, job.k_rest, true, job.k_tail > 0}};
+  } operands[] = {{maps.q, job.q, false, true},
+                  {maps.k, job.k, true, true},
+                  {maps.v, job.v, true, !S::is_latent},
+                  {maps.q_rest, job.q_rest, false, job.q_tail > 0},
+                  {maps.k_rest, job.k_rest, true, job.k_tail > 0}};
   for (auto& each : operands) can = can && (!each.is_used || can_copy(as_tensor(each.array, each.is_kv)));
   if (!can) return {};
 
   auto start = [&](Tiles tiles, Plan plan, int blocks) {
     for (auto& each : operands) {
       if (!each.is_used) continue;
-      ICFFI_TRY(map_lines(each.map, as_tensor(each.array, each.is_kv), each.is_kv ? maps.box_keys : tiles.heads,
-                          each.is_kv ? 1 : tiles.tokens));
+      ICFFI_TRY(map_lines(each.map, as_tensor(each.array, each.is_kv),
+                          each.is_kv ? maps.box_keys : tiles.heads, each.is_kv ? 1 : tiles.tokens));
     }
     icffi::LaunchConfig config = icffi::blocks(p, blocks, S::threads);
-    return icffi::launch(config.shared(S::bytes).dependent(), hopper_kernel<S>, maps, Common(job), tiles, plan);
+    return icffi::launch(config.shared(S::bytes).dependent(), hopper_kernel<S>, maps, Common(job), tiles,
+                         plan);
   };
-  return {run_planned(p, job, tiles_for(job, S::rows, S::keys, current_device().multiprocessors()), start), true};
+  return {run_planned(p, job, tiles_for(job, S::rows, S::keys, current_device().multiprocessors()), start),
+          true};
 }
 
 template <Input Type>

@@ -36,7 +36,7 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
     if (IsV || steps <= 0) release(rings.work);
     if (steps < 0) return;
     bool spares_cache = tiles.per_kv_head == 1 && work.sequence.q_length <= tiles.tokens &&
- work.all_steps <= short_stream_bytes / (S::k_bytes + S::v_bytes);
+                        work.all_steps <= short_stream_bytes / (S::k_bytes + S::v_bytes);
     for (int step = 0; step < steps; ++step, ring.advance()) {
       // The next item is claimed late, so that it goes to the block that is free first.
       if (!IsV && step == max(steps - 2, 0)) release(rings.work);
@@ -58,7 +58,10 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
           bool is_rest = S::is_latent && panel >= maps.k_panels;
           at.x = (is_rest ? panel - maps.k_panels : panel) * S::panel_columns;
           load_box(tile + panel * S::kv_panel + box * maps.box_keys * line_bytes,
-                   IsV ? maps.v : is_rest ? maps.k_rest : maps.k, at, done, spares_cache);
+                   IsV       ? maps.v
+                   : is_rest ? maps.k_rest
+                             : maps.k,
+                   at, done, spares_cache);
         }
       }
 
@@ -91,8 +94,9 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
   }
 }
 
-// Transposes blocks of 32 keys by 16 columns, as pairs of bytes, and then sorts the bytes. Each 16 keys come out
-// in the order in which a thread holds its probabilities, and each 16 columns as the even ones, then the odd.
+// Transposes blocks of 32 keys by 16 columns, as pairs of bytes, and then sorts the bytes. Each 16 keys come
+// out in the order in which a thread holds its probabilities, and each 16 columns as the even ones, then the
+// odd.
 template <class S>
 __device__ void transpose_values(Rings<S>& rings, int quarter) {
   static_assert(S::keys == line_bytes && S::v_dim == line_bytes);

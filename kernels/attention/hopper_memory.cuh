@@ -4,12 +4,6 @@
 #include "../common/hopper/wgmma.cuh"
 #include "rows.cuh"
 
-#ifndef SHORT
-#define SHORT 256
-#endif
-#ifndef LAZY_FROM
-#define LAZY_FROM 0
-#endif
 namespace ops::attention {
 
 using namespace hopper;
@@ -24,11 +18,15 @@ struct Shape {
   static constexpr int dim = Dim, v_dim = VDim, keys = Keys, groups = Groups, warps = 4 * Groups;
   static constexpr int rows = is_latent ? 64 : 64 * Groups, columns = is_latent ? VDim / Groups : VDim;
 
-  static constexpr bool is_lazy = !is_e4m3 && VDim > LAZY_FROM, has_short_product = VDim * sizeof(Code) <= SHORT;
+  static constexpr bool is_lazy = !is_e4m3;  // e4m3 has no room above the maximum
+  static constexpr bool has_short_product = VDim * sizeof(Code) <= 256;
 
   // After those comes a warpgroup that deals and loads, and for e4m3 one that transposes.
   static constexpr int helper_groups = 1 + is_e4m3, threads = (Groups + helper_groups) * group_threads;
-  static constexpr int registers = Groups == 3 ? 160 : is_e4m3 ? 200 : 224, helper_registers = Groups == 3 ? 32 : 56;
+  static constexpr int registers = Groups == 3 ? 160
+                                   : is_e4m3   ? 200
+                                               : 224,
+                       helper_registers = Groups == 3 ? 32 : 56;
 
   // A tile is panels, each 128 bytes of every row.
   static constexpr int panel_columns = line_bytes / sizeof(Code);
@@ -40,7 +38,8 @@ struct Shape {
   static constexpr int turned_stages = is_e4m3 ? 2 : 0, small_bytes = 2048;
   static constexpr int spare = panels * q_panel;  // e4m3's saved results, or what a latent's groups hand over
   static constexpr int k_tiles = spare + (is_e4m3 ? rows * VDim * sizeof(float) : is_latent ? 9 << 10 : 0);
-  static constexpr int stages = least((shared_bytes - small_bytes - k_tiles - turned_stages * v_bytes) / (k_bytes + v_bytes), 6);
+  static constexpr int stages =
+      least((shared_bytes - small_bytes - k_tiles - turned_stages * v_bytes) / (k_bytes + v_bytes), 6);
   static constexpr int v_tiles = k_tiles + stages * k_bytes, turned_tiles = v_tiles + stages * v_bytes;
   static constexpr int barriers = turned_tiles + turned_stages * v_bytes, works = barriers + 512;
   static constexpr int bytes = barriers + small_bytes;
@@ -60,7 +59,9 @@ struct Rings {
   Ring turned = ring(14, S::turned_stages), handover = ring(16, 1);
   Ring edge = ring(17, 1);  // a loader's own
 
-  __device__ Ring ring(int first, int stages) const { return {base + S::barriers + first * Ring::bytes_per_stage, stages}; }
+  __device__ Ring ring(int first, int stages) const {
+    return {base + S::barriers + first * Ring::bytes_per_stage, stages};
+  }
 
   __device__ void init() const {
     work.init(1, S::warps + 1 + !S::is_latent + 4 * S::is_e4m3);

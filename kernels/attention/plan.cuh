@@ -10,10 +10,10 @@ namespace ops::attention {
 // A tile's rows are `tokens` runs of `heads` query heads, which all read one KV head.
 struct Tiles {
   int heads, tokens;
-  int key_shift;  // log2 of the keys in a step
-  int per_kv_head;          // tiles side by side
-  int workers;              // blocks that run at once
-  int slots;                // for the results of shares
+  int key_shift;    // log2 of the keys in a step
+  int per_kv_head;  // tiles side by side
+  int workers;      // blocks that run at once
+  int slots;        // for the results of shares
 
   __host__ __device__ int rows() const { return heads * tokens; }
   __host__ __device__ int across(const Common& job) const { return job.kv_heads * per_kv_head; }
@@ -33,7 +33,7 @@ struct Work {
   Sequence sequence;
   int token, tokens, head, heads, kv_head;  // the tile: `token` counts from the sequence's first
   int first_step, steps;                    // negative steps: there is no more work
-  int slot, share, shares;  // the slot is -1 if there is one share
+  int slot, share, shares;                  // the slot is -1 if there is one share
   float all_steps;
 };
 
@@ -83,13 +83,16 @@ static __global__ void __launch_bounds__(plan_threads)
   } load{};
 #pragma unroll 1
   for (int pass = 0; pass < 1 + (tiles.slots > 0); ++pass) {
-    auto combine = [](Load a, Load b) { return Load{a.steps + b.steps, a.items + b.items, fmaxf(a.longest, b.longest)}; };
+    auto combine = [](Load a, Load b) {
+      return Load{a.steps + b.steps, a.items + b.items, fmaxf(a.longest, b.longest)};
+    };
     load = {};
 #pragma unroll 1
     for (int i = threadIdx.x; i < job.sequences(); i += blockDim.x) {
       Sequence each = job.sequence(i);
       float count = tiles.down(each) * tiles.across(job), steps = tiles.steps(each.k_length);
-      load = combine(load, {count * steps, count * at_once(steps), count ? __fdividef(steps, at_once(steps)) : 0});
+      load = combine(load,
+                     {count * steps, count * at_once(steps), count ? __fdividef(steps, at_once(steps)) : 0});
     }
     load = team_reduce(load, combine);
     fair = fmaxf(__fdividef(load.steps, tiles.workers), tiles.fewest_steps());
@@ -103,10 +106,13 @@ static __global__ void __launch_bounds__(plan_threads)
     int i = first + threadIdx.x;
     Sequence each = i < job.sequences() ? job.sequence(i) : Sequence{};
     float steps = tiles.steps(each.k_length);
-    int shares = !tiles.slots ? 1 : is_even ? at_once(steps) : fmaxf(floorf(__fdividef(steps, small) + 0.5f), 1);
+    int shares = !tiles.slots ? 1
+                 : is_even    ? at_once(steps)
+                              : fmaxf(floorf(__fdividef(steps, small) + 0.5f), 1);
     int count = tiles.down(each) * tiles.across(job) * shares;
     int2 before = running_sum({count, shares > 1 ? count : 0}, totals);
-    if (i < job.sequences()) plan.sequences[i] = {each, shares, before.x, before.x + count, before.y, load.steps};
+    if (i < job.sequences())
+      plan.sequences[i] = {each, shares, before.x, before.x + count, before.y, load.steps};
   }
   if (threadIdx.x == 0) *plan.totals = {0, totals.x, totals.y};
 }
@@ -136,7 +142,8 @@ struct Dealer {
   __device__ Work work_of(const Planned& planned) const {
     if (planned.shares == 0) return {{}, 0, 0, 0, 0, 0, 0, -1};
     const Sequence& each = planned.sequence;
-    // Heads go in sections whose keys and values fit 32 MiB of the cache. Within one, the longest tiles go first.
+    // Heads go in sections whose keys and values fit 32 MiB of the cache. Within one, the longest tiles go
+    // first.
     unsigned across = tiles.across(job), down = tiles.down(each), shares = planned.shares;
     float bytes = 2.0f * job.kv_heads * each.k_length * (job.dim + job.v_dim);
     unsigned sections = down > 1 ? fminf(ceilf(bytes * 0x1p-25f + 1e-9f), across) : 1;
@@ -152,18 +159,21 @@ struct Dealer {
     int in_group = column % tiles.per_kv_head * tiles.heads;
     work.head = work.kv_head * job.group() + in_group, work.heads = min(tiles.heads, job.group() - in_group);
     int hidden = job.causal ? each.q_length - work.token - work.tokens : 0;
-    unsigned steps = tiles.steps(max(each.k_length - hidden, 0)), even = steps / shares, extra = steps % shares;
+    unsigned steps = tiles.steps(max(each.k_length - hidden, 0)), even = steps / shares,
+             extra = steps % shares;
     work.first_step = share * even + min(share, extra), work.steps = even + (share < extra);
     work.slot = shares > 1 ? planned.first_slot + int((row * across + column) * shares + share) : -1;
     work.share = share, work.shares = shares, work.all_steps = planned.all_steps;
 
     // The last share also checks the pages that causality hides, so that a bad one spoils the whole sequence.
     if (job.is_paged() && each.k_length > 0) {
-      int end = share + 1 == shares ? each.k_length : min((work.first_step + work.steps) << tiles.key_shift, each.k_length);
+      int end = share + 1 == shares ? each.k_length
+                                    : min((work.first_step + work.steps) << tiles.key_shift, each.k_length);
       bool is_bad = false;
       int entries = (unsigned(end) + job.k_tokens - 1) / job.k_tokens;
 #pragma unroll 4
-      for (int i = (work.first_step << tiles.key_shift) / job.k_tokens + threadIdx.x % 32; i < entries; i += 32)
+      for (int i = (work.first_step << tiles.key_shift) / job.k_tokens + threadIdx.x % 32; i < entries;
+           i += 32)
         is_bad |= unsigned(*job.table.at(0, 0, each.batch, i)) >= unsigned(job.pages);
       work.sequence.is_bad = icffi::ballot(is_bad);
     }

@@ -15,8 +15,8 @@ struct Source {
 
 // Eight numbers of an operand, in 16 bits. A bfloat16 holds an e4m3 times its MX scale exactly.
 template <class Code>
-__device__ Pack<uint16_t> fetch(const Array4<const Code>& array, const Array4<const uint8_t>& powers, bool is_v,
-                                Source from, int column) {
+__device__ Pack<uint16_t> fetch(const Array4<const Code>& array, const Array4<const uint8_t>& powers,
+                                bool is_v, Source from, int column) {
   if (from.outer < 0 || column >= array.shape[3]) return {};
   Pack<Code, 8> codes = array.template load<8>(from.outer, from.token, from.head, column);
   if constexpr (sizeof(Code) == 1) {
@@ -46,11 +46,13 @@ __global__ void __launch_bounds__(portable_threads, 3)
   const int first_row = threadIdx.x / 32 * chunk_rows;
   Dealer dealer{job, tiles, plan};
 
-  auto load_rows = [&](auto* tile, const Source* sources, const auto& main, const auto& rest, const auto& powers, int first) {
+  auto load_rows = [&](auto* tile, const Source* sources, const auto& main, const auto& rest,
+                       const auto& powers, int first) {
 #pragma unroll 2
     for (int i = threadIdx.x; i < side * 8; i += portable_threads) {
       int column = first + i % 8 * 8, past = column - main.shape[3];
-      tile[i / 8].packs[i % 8] = fetch(past < 0 ? main : rest, powers, false, sources[i / 8], past < 0 ? column : past);
+      tile[i / 8].packs[i % 8] =
+          fetch(past < 0 ? main : rest, powers, false, sources[i / 8], past < 0 ? column : past);
     }
   };
 
@@ -66,7 +68,8 @@ __global__ void __launch_bounds__(portable_threads, 3)
     bool has_rows = first_row < work.tokens * tiles.heads;
     if (threadIdx.x < side) {
       Query query(tiles, work, threadIdx.x);
-      queries[threadIdx.x] = {query.is_real ? job.q_outer(sequence) : -1, sequence.q_first + query.token, query.head};
+      queries[threadIdx.x] = {query.is_real ? job.q_outer(sequence) : -1, sequence.q_first + query.token,
+                              query.head};
     }
 
     // Results wider than the registers take several passes over the keys.
@@ -92,7 +95,8 @@ __global__ void __launch_bounds__(portable_threads, 3)
 #pragma unroll 2
         for (int i = threadIdx.x; i < side * result_columns / 8; i += portable_threads) {
           auto codes = fetch(job.v, job.v_powers, true, keys[i % side], first_column + i / side * 8).lanes();
-          for (int j = 0; j < 8; ++j) reinterpret_cast<uint16_t*>(&right[i / side * 8 + j])[i % side] = codes[j];
+          for (int j = 0; j < 8; ++j)
+            reinterpret_cast<uint16_t*>(&right[i / side * 8 + j])[i % side] = codes[j];
         }
         if (has_rows) {
           rows.mask(scores[0], key);
@@ -104,7 +108,8 @@ __global__ void __launch_bounds__(portable_threads, 3)
           }
           auto pairs = Halves{arithmetic == Arithmetic::bfloat16}.encode(scores[0]);
 #pragma unroll
-          for (int i = 0; i < side / 4; ++i) left[rows.row + i % 2 * 8].packs[i / 2].word[threadIdx.x % 4] = pairs.word[i];
+          for (int i = 0; i < side / 4; ++i)
+            left[rows.row + i % 2 * 8].packs[i / 2].word[threadIdx.x % 4] = pairs.word[i];
         }
         __syncthreads();
         if (has_rows) multiply(arithmetic, results, left + first_row, right);
@@ -119,9 +124,11 @@ cudaError_t portable(const icffi::LaunchParams& p, const Problem<Code>& job) {
   int device, multiprocessors;
   ICFFI_TRY(cudaGetDevice(&device));
   ICFFI_TRY(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
-  return run_planned(p, job, tiles_for(job, side, side, 3 * multiprocessors), [&](Tiles tiles, Plan plan, int blocks) {
-    return icffi::launch(icffi::blocks(p, blocks, portable_threads).dependent(), portable_kernel<Code>, job, tiles, plan);
-  });
+  return run_planned(p, job, tiles_for(job, side, side, 3 * multiprocessors),
+                     [&](Tiles tiles, Plan plan, int blocks) {
+                       return icffi::launch(icffi::blocks(p, blocks, portable_threads).dependent(),
+                                            portable_kernel<Code>, job, tiles, plan);
+                     });
 }
 
 }  // namespace ops::attention

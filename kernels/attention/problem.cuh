@@ -29,13 +29,15 @@ struct Array4 {
   int shape[4] = {};
 
   template <class Buffer>
-  cudaError_t open(const char* name, const Buffer& buffer, const MaybeLayout& layout, int a, int b, int c, int d) {
+  cudaError_t open(const char* name, const Buffer& buffer, const MaybeLayout& layout, int a, int b, int c,
+                   int d) {
     View<T> view;
     int64_t count = count_of(a, b, c, d);
     ICFFI_TRY(view.open(name, buffer, layout, count));
     view.unfold(count);
     *this = {count ? view.ptr : nullptr, {}, {a, b, c, d}};
-    for (int i = 3; i >= 0; --i) ICFFI_REQUIRE(view.take(shape[i], strides[i]), name, "'s layout has another shape");
+    for (int i = 3; i >= 0; --i)
+      ICFFI_REQUIRE(view.take(shape[i], strides[i]), name, "'s layout has another shape");
     return cudaSuccess;
   }
 
@@ -59,9 +61,9 @@ struct Sequence {
 // All but the operands.
 struct Common : Options {
   Array4<uint16_t> out;
-  Array4<float> lse;           // (sequence, head, token, 1)
-  Array4<const uint8_t> mask;  // (sequence, head, query, key)
-  Array4<const int32_t> table;  // (1, 1, sequence, page)
+  Array4<float> lse;                                    // (sequence, head, token, 1)
+  Array4<const uint8_t> mask;                           // (sequence, head, query, key)
+  Array4<const int32_t> table;                          // (1, 1, sequence, page)
   Array4<const float> q_descale, k_descale, v_descale;  // (1, 1, sequence, kv head)
   const int32_t *q_starts, *k_starts, *k_lengths;
 

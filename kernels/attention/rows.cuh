@@ -46,10 +46,10 @@ struct Rows {
   const Common& job;
   const Tiles& tiles;
   const Work& work;
-  int row;          // the first; the other is 8 further
-  int clear_keys;   // no row of the tile has any of these masked
-  float scale;      // turns a score into a power of two
-  float offset;     // log2 of what the probabilities are multiplied by
+  int row;         // the first; the other is 8 further
+  int clear_keys;  // no row of the tile has any of these masked
+  float scale;     // turns a score into a power of two
+  float offset;    // log2 of what the probabilities are multiplied by
   float max[2] = {-INFINITY, -INFINITY}, shift[2] = {}, sum[2] = {};
 
   __device__ Rows(const Common& job, const Tiles& tiles, const Work& work, int first_row, bool is_e4m3)
@@ -118,7 +118,8 @@ struct Rows {
   template <bool IsLazy>
   __device__ Lanes<float, 2> raise_max(Lanes<float, 2> tops) {
     Lanes<float, 2> shrink;
-    if (IsLazy && !__any_sync(~0u, (tops[0] - max[0]) * scale > 8 || (tops[1] - max[1]) * scale > 8)) return {{1, 1}};
+    if (IsLazy && !__any_sync(~0u, (tops[0] - max[0]) * scale > 8 || (tops[1] - max[1]) * scale > 8))
+      return {{1, 1}};
     tops = warp_reduce(tops, [](const auto& a, const auto& b) { return larger(a, b); }, 4);
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
@@ -133,7 +134,8 @@ struct Rows {
   template <int N>
   __device__ void exponentiate(Lanes<float, N>& scores) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) sum[i / 2 % 2] += scores[i] = quick_exp2(fmaf(scores[i], scale, shift[i / 2 % 2]));
+    for (int i = 0; i < N; ++i)
+      sum[i / 2 % 2] += scores[i] = quick_exp2(fmaf(scores[i], scale, shift[i / 2 % 2]));
   }
 
   template <bool IsLazy, int N>
@@ -179,7 +181,8 @@ struct Rows {
           if (IsPlain || column + 16 * i < job.v_dim) share[4 * i] = Pack<float>::of(fours[i]);
         }
       } else if (query.is_real) {
-        write_fours<IsPlain>(job, query.out(job, work.sequence), column, bit_cast<Lanes<float, N / 2>>(fours));
+        write_fours<IsPlain>(job, query.out(job, work.sequence), column,
+                             bit_cast<Lanes<float, N / 2>>(fours));
       }
     }
   }

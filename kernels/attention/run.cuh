@@ -11,9 +11,11 @@ constexpr int merge_warps = 32, merge_columns = 128;
 static __global__ void __launch_bounds__(32 * merge_warps)
     merge_kernel(const __grid_constant__ Common job, Tiles tiles, Plan plan) {
   icffi::wait_for_previous();
-  unsigned slots = plan.totals->slots, rows = tiles.rows(), pieces = rows * divide_up(job.v_dim, merge_columns);
+  unsigned slots = plan.totals->slots, rows = tiles.rows(),
+           pieces = rows * divide_up(job.v_dim, merge_columns);
 #pragma unroll 1
-  for (unsigned turn = threadIdx.x / 32 * gridDim.x + blockIdx.x; turn < slots * ((pieces + 1) / 2); turn += gridDim.x * merge_warps) {
+  for (unsigned turn = threadIdx.x / 32 * gridDim.x + blockIdx.x; turn < slots * ((pieces + 1) / 2);
+       turn += gridDim.x * merge_warps) {
     const Work work = plan.works[turn % slots];
     unsigned piece = turn / slots * work.shares + work.share;
     Query query(tiles, work, piece % rows);
@@ -30,7 +32,8 @@ static __global__ void __launch_bounds__(32 * merge_warps)
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         int64_t row = first + min(next + i, work.shares - 1) * rows;
-        lses[i] = plan.lses[row], shares[i] = *reinterpret_cast<Pack<float>*>(plan.rows + row * plan.row_pitch + column);
+        lses[i] = plan.lses[row],
+        shares[i] = *reinterpret_cast<Pack<float>*>(plan.rows + row * plan.row_pitch + column);
         top = Max{}(top, lses[i]);
       }
       float shrink = exp_for<__half>(old - top);
@@ -38,11 +41,13 @@ static __global__ void __launch_bounds__(32 * merge_warps)
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         float weight = next + i < work.shares ? exp_for<__half>(lses[i] - top) : 0;
-        total += weight, sums = each([&](float sum, float x) { return fmaf(weight, x, sum); }, sums, shares[i].lanes());
+        total += weight,
+            sums = each([&](float sum, float x) { return fmaf(weight, x, sum); }, sums, shares[i].lanes());
       }
     }
     float factor = total == 0 ? 0 : __fdividef(1, total);
-    write_fours<false>(job, query.out(job, work.sequence), column, each([&](float x) { return x * factor; }, sums));
+    write_fours<false>(job, query.out(job, work.sequence), column,
+                       each([&](float x) { return x * factor; }, sums));
     if (job.lse && column == 0) *query.lse(job, work.sequence) = top + __logf(total);
   }
 }
@@ -57,7 +62,8 @@ template <class Start>
 cudaError_t run_planned(const icffi::LaunchParams& p, const Common& job, Tiles tiles, Start start) {
   int64_t down = divide_up(job.q_tokens, tiles.tokens), across = tiles.across(job);
   int64_t most_tiles = count_of(job.sequences(), down, across);
-  ICFFI_REQUIRE(most_tiles >= 0 && most_tiles < INT32_MAX / 2, "there are too many sequences, tokens and heads");
+  ICFFI_REQUIRE(most_tiles >= 0 && most_tiles < INT32_MAX / 2,
+                "there are too many sequences, tokens and heads");
   if (job.q_starts) most_tiles = (down + job.sequences()) * across;
 
   // The planner rounds 1.5 shares up to 2, so it makes a third more than it aims for; 8 covers its rounding.
@@ -79,7 +85,8 @@ cudaError_t run_planned(const icffi::LaunchParams& p, const Common& job, Tiles t
   plan.sequences = reinterpret_cast<Planned*>(plan.works + tiles.slots);
   plan.totals = reinterpret_cast<Plan::Totals*>(plan.sequences + job.sequences());
 
-  ICFFI_TRY(icffi::launch(icffi::blocks(p, 1, job.sequences() <= 32 ? 32 : plan_threads).dependent(), plan_kernel, job, tiles, plan));
+  ICFFI_TRY(icffi::launch(icffi::blocks(p, 1, job.sequences() <= 32 ? 32 : plan_threads).dependent(),
+                          plan_kernel, job, tiles, plan));
   ICFFI_TRY(start(tiles, plan, int(least(tiles.workers, most_tiles + tiles.slots))));
   int64_t turns = tiles.slots * divide_up(tiles.rows() * divide_up(job.v_dim, merge_columns), 2);
   icffi::LaunchConfig config = icffi::blocks(p, least(turns, tiles.workers), 32 * merge_warps);

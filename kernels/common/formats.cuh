@@ -86,7 +86,9 @@ struct Minifloat {
     // clang-format on
   }
 
-  __host__ __device__ Minifloat saturating() const { return {format, bits, mantissa_bits, bias, largest, largest, nan}; }
+  __host__ __device__ Minifloat saturating() const {
+    return {format, bits, mantissa_bits, bias, largest, largest, nan};
+  }
 
   __device__ float decode_one(uint32_t code) const {
     uint32_t magnitude = code & ((1 << (bits - 1)) - 1);
@@ -137,7 +139,8 @@ struct Minifloat {
         Pack<Code, N> codes;
         for (int i = 0; i < N; i += 4) {
           uint32_t word;  // In one statement, the second conversion also merges the halves.
-          asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;"
+          asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 "
+              "high, %4, %3;"
               "mov.b32 %0, {low, high};}"
               : "=r"(word)
               : "f"(floats[i]), "f"(floats[i + 1]), "f"(floats[(i + 2) % N]), "f"(floats[(i + 3) % N]));

@@ -10,7 +10,8 @@ constexpr int map_threads = 256;
 // Blocks on a multiprocessor. A thread has one load under way, so it takes all of them to keep memory busy.
 // Bytes and doubles need more registers than that leaves.
 template <class T>
-constexpr int map_blocks = sizeof(T) == 2 || sizeof(T) == 4 ? (OPS_ARCH == 860 || OPS_ARCH == 890 || OPS_ARCH >= 1200 ? 6 : 8) : 5;
+constexpr int map_blocks =
+    sizeof(T) == 2 || sizeof(T) == 4 ? (OPS_ARCH == 860 || OPS_ARCH == 890 || OPS_ARCH >= 1200 ? 6 : 8) : 5;
 
 // A View known to be contiguous and aligned. It needs fewer registers, and launches faster for being small.
 template <class T>

@@ -26,10 +26,10 @@ __device__ inline Lanes<uint32_t, 4> load_blocks(const void* row) {
 
 template <Arithmetic How>
 __device__ void mma(float* sums, const Lanes<uint32_t, 4>& a, uint32_t b0, uint32_t b1) {
-#define OPS_MMA(shape, type)                                                    \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                   \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"    \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])              \
+#define OPS_MMA(shape, type)                                                 \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (How == Arithmetic::float16) OPS_MMA("m16n8k16", "f16");
   if constexpr (How == Arithmetic::bfloat16) OPS_MMA("m16n8k16", "bf16");

@@ -22,11 +22,13 @@ cudaError_t open_patches(Patches<Code>& patches, const Sizes& sizes, In<T> x, co
                       window.after >= 0 && window.reach() < padded && padded + window.dilation <= INT32_MAX,
                   "a window must fit in its padded axis, and that in 31 bits");
     patches.positions[i] = window.positions();
-    count = count_of(count, window.size), rows = count_of(rows, window.positions()), columns = count_of(columns, window.taps);
+    count = count_of(count, window.size), rows = count_of(rows, window.positions()),
+    columns = count_of(columns, window.taps);
   }
   ICFFI_REQUIRE(rows >= 0 && rows <= INT32_MAX && columns >= 0 && columns <= INT32_MAX,
                 "the output's pixels, and a filter's elements, must each be fewer than 2^31");
-  patches.images = sizes.images, patches.channels = sizes.channels, patches.rows = rows, patches.columns = columns;
+  patches.images = sizes.images, patches.channels = sizes.channels, patches.rows = rows,
+  patches.columns = columns;
 
   View<const Code> view;
   ICFFI_TRY(view.open("x", x, layout, count));
@@ -56,13 +58,13 @@ cudaError_t conv(const LaunchParams& p, const Sizes& sizes, bool allows_tf32, Op
 }  // namespace
 
 // The layouts put the channels last. The weight's taps and channels must merge into one axis.
-#define CONV(name, T)                                                                                        \
-  ICFFI_KERNEL(conv_##name)                                                                                  \
-  (LaunchParams p, Sizes sizes, bool allows_tf32, Optional<Activation> activation, Optional<In<T>> bias,     \
-   In<T> x, MaybeLayout x_layout, In<T> weight, MaybeLayout weight_layout, Overwrite<T> out,                 \
-   MaybeLayout out_layout, Optional<Tiling> tiling) {                                                        \
-    return conv<T>(p, sizes, allows_tf32, activation, bias, x, x_layout, weight, weight_layout, out,         \
-                   out_layout, tiling);                                                                      \
+#define CONV(name, T)                                                                                    \
+  ICFFI_KERNEL(conv_##name)                                                                              \
+  (LaunchParams p, Sizes sizes, bool allows_tf32, Optional<Activation> activation, Optional<In<T>> bias, \
+   In<T> x, MaybeLayout x_layout, In<T> weight, MaybeLayout weight_layout, Overwrite<T> out,             \
+   MaybeLayout out_layout, Optional<Tiling> tiling) {                                                    \
+    return conv<T>(p, sizes, allows_tf32, activation, bias, x, x_layout, weight, weight_layout, out,     \
+                   out_layout, tiling);                                                                  \
   }
 CONV(float16, __half)
 CONV(bfloat16, __nv_bfloat16)

@@ -13,13 +13,19 @@ namespace {
 
 constexpr int stage_channels = 64;
 
-bool is_flat(const Geometry& shape) { return shape.windows[0].size == 1 && shape.positions[0] == 1 && shape.windows[0].before + shape.windows[0].after == 0; }
+bool is_flat(const Geometry& shape) {
+  return shape.windows[0].size == 1 && shape.positions[0] == 1 &&
+         shape.windows[0].before + shape.windows[0].after == 0;
+}
 
 // The engine's limits, which are tighter with a depth.
 bool can_gather(const Patches<uint16_t>& x) {
-  auto is_pitch = [](int64_t stride, int size) { return size == 1 || (stride > 0 && stride % 8 == 0 && stride < int64_t{1} << 39); };
+  auto is_pitch = [](int64_t stride, int size) {
+    return size == 1 || (stride > 0 && stride % 8 == 0 && stride < int64_t{1} << 39);
+  };
   int limit = is_flat(x) ? 128 : 16;
-  bool can = x.channel_stride == 1 && x.rows > 0 && is_aligned(x.ptr, 16) && is_pitch(x.image_stride, x.images);
+  bool can =
+      x.channel_stride == 1 && x.rows > 0 && is_aligned(x.ptr, 16) && is_pitch(x.image_stride, x.images);
   for (int i = 0; i < 3; ++i) {
     const Window& window = x.windows[i];
     int64_t upper = window.after - window.reach();
@@ -51,9 +57,10 @@ struct PatchLoads {
       lower[i] = -window.before, upper[i] = window.after - window.reach();
     }
     sizes[axes + 1] = x.images, pitches[axes] = most(2 * x.image_stride, 16);
-    ICFFI_TRY(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, axes + 2, const_cast<uint16_t*>(x.ptr), sizes, pitches,
-                     lower, upper, stage_channels, pixels, strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                     CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    ICFFI_TRY(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, axes + 2, const_cast<uint16_t*>(x.ptr), sizes,
+                     pitches, lower, upper, stage_channels, pixels, strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                     CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
     return cudaSuccess;
   }
 
@@ -66,12 +73,13 @@ struct PatchLoads {
     int channel;
 
     __device__ void next(Shared to, Barrier done) {
-#define GATHER(rank, place, offsets)                                                                          \
-  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"     \
-               " [%0], [%1, {%3, " place ", %7}], [%2], {" offsets "};" ::"r"(to),                            \
-               "l"(&loads.map), "r"(done.address), "r"(channel), "r"(corner.at[2]), "r"(corner.at[1]),        \
-               "r"(corner.at[0]), "r"(corner.image), "h"(uint16_t(tap.offset[2])),                            \
-               "h"(uint16_t(tap.offset[1])), "h"(uint16_t(tap.offset[0]))                                     \
+#define GATHER(rank, place, offsets)                                                                   \
+  asm volatile("cp.async.bulk.tensor." rank                                                            \
+               ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"                           \
+               " [%0], [%1, {%3, " place ", %7}], [%2], {" offsets "};" ::"r"(to),                     \
+               "l"(&loads.map), "r"(done.address), "r"(channel), "r"(corner.at[2]), "r"(corner.at[1]), \
+               "r"(corner.at[0]), "r"(corner.image), "h"(uint16_t(tap.offset[2])),                     \
+               "h"(uint16_t(tap.offset[1])), "h"(uint16_t(tap.offset[0]))                              \
                : "memory")
       if (loads.has_depth) {
         GATHER("5d", "%4, %5, %6", "%8, %9, %10");
@@ -83,7 +91,8 @@ struct PatchLoads {
   };
 
   __device__ Cursor open(int, int row, int step) const {
-    return {*this, shape.corner(row), Tap(shape, step / steps_per_tap), step % steps_per_tap * stage_channels};
+    return {*this, shape.corner(row), Tap(shape, step / steps_per_tap),
+            step % steps_per_tap * stage_channels};
   }
 };
 
@@ -104,13 +113,15 @@ struct FilterLoads : MatrixLoads {
 
   __device__ Cursor open(int, int row, int step, int rank) const {
     int steps_per_tap = (channels + stage_channels - 1) / stage_channels;
-    return {*this, {step % steps_per_tap * stage_channels, row, step / steps_per_tap, 0}, is_shared ? rank : 0};
+    return {
+        *this, {step % steps_per_tap * stage_channels, row, step / steps_per_tap, 0}, is_shared ? rank : 0};
   }
 };
 
 }  // namespace
 
-Attempt ops::on_hopper(const icffi::LaunchParams& p, const Convolution<Halves>& conv, const icffi::Optional<Tiling>& given) {
+Attempt ops::on_hopper(const icffi::LaunchParams& p, const Convolution<Halves>& conv,
+                       const icffi::Optional<Tiling>& given) {
   Copyable filters(conv.b);
   if (!current_device().is_hopper || !filters || filters.is_transposed || !can_gather(conv.a)) return {};
   int64_t channels = conv.a.channels, taps = conv.a.columns / channels;
@@ -125,7 +136,8 @@ Attempt ops::on_hopper(const icffi::LaunchParams& p, const Convolution<Halves>& 
     ICFFI_TRY(job.a.open(conv.a, rows_to_fetch(tiling.rows, conv.a.rows)));
     return job.epilogue.open(conv.out);
   };
-  using Choices = Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>, Tile<2, 1, 64>, Tile<2, 2, 128>, Tile<2, 2, 64>>;
+  using Choices = Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>, Tile<2, 1, 64>,
+                        Tile<2, 2, 128>, Tile<2, 2, 64>>;
   Extents extents{1, conv.a.rows, conv.b.rows, taps * divide_up(channels, stage_channels)};
   extents.bytes = 2 * channels * (conv.a.rows + conv.b.rows * taps);  // The taps read the same pixels.
   extents.row_cost = 1.5f;

@@ -107,6 +107,7 @@ struct Convolution {
 };
 
 // Null unless the library was built for Hopper.
-__attribute__((weak)) Attempt on_hopper(const icffi::LaunchParams&, const Convolution<Halves>&, const icffi::Optional<Tiling>&);
+__attribute__((weak)) Attempt on_hopper(const icffi::LaunchParams&, const Convolution<Halves>&,
+                                        const icffi::Optional<Tiling>&);
 
 }  // namespace ops

@@ -4,7 +4,8 @@
 using icffi::In, icffi::LaunchParams, icffi::Optional, icffi::Overwrite;
 using namespace ops;
 
-cudaError_t ops::multiply_halves(const LaunchParams& p, const HalfProduct& job, const Optional<Tiling>& tiling) {
+cudaError_t ops::multiply_halves(const LaunchParams& p, const HalfProduct& job,
+                                 const Optional<Tiling>& tiling) {
   Attempt attempt = on_hopper ? on_hopper(p, job, tiling) : Attempt{};
   return attempt ? *attempt : portable_gemm(p, job);
 }
@@ -24,9 +25,9 @@ void fold_batch(Job& job) {
 
 template <class T>
 cudaError_t matmul(const LaunchParams& p, int64_t batch, int64_t m, int64_t n, int64_t k, bool allows_tf32,
-                   Optional<Activation> activation, Optional<In<T>> bias, In<T> a, const MaybeLayout& a_layout,
-                   In<T> b, const MaybeLayout& b_layout, Overwrite<T> out, const MaybeLayout& out_layout,
-                   const Optional<Tiling>& tiling) {
+                   Optional<Activation> activation, Optional<In<T>> bias, In<T> a,
+                   const MaybeLayout& a_layout, In<T> b, const MaybeLayout& b_layout, Overwrite<T> out,
+                   const MaybeLayout& out_layout, const Optional<Tiling>& tiling) {
   Product<typename CodecOf<T>::Code, CodecOf<T>> job{int(batch), arithmetic_for<T>(allows_tf32)};
   ICFFI_TRY(job.out.open(out, out_layout, batch, m, n, bias, activation));
   if (out.len == 0) return cudaSuccess;
@@ -41,28 +42,31 @@ cudaError_t matmul(const LaunchParams& p, int64_t batch, int64_t m, int64_t n, i
 }
 
 template <class T>
-cudaError_t linear(const LaunchParams& p, In<T> a, const icffi::InTensor<T, 2, icffi::Strided>& b, Optional<In<T>> bias, Overwrite<T> out) {
+cudaError_t linear(const LaunchParams& p, In<T> a, const icffi::InTensor<T, 2, icffi::Strided>& b,
+                   Optional<In<T>> bias, Overwrite<T> out) {
   auto [k, n] = b.shape;
   bool is_dense = (b.strides[0] == n && b.strides[1] == 1) || (b.strides[0] == 1 && b.strides[1] == k);
   ICFFI_REQUIRE(is_dense && k > 0 && n > 0, "b must be contiguous or the transpose of that, and not empty");
   MaybeLayout b_layout{{0, 2, {n, k}, {b.strides[1], b.strides[0]}}, true};
-  return matmul<T>(p, 1, a.len / k, n, k, false, {}, bias, a, {}, {b.ptr, uint64_t(n * k)}, b_layout, out, {}, {});
+  return matmul<T>(p, 1, a.len / k, n, k, false, {}, bias, a, {}, {b.ptr, uint64_t(n * k)}, b_layout, out, {},
+                   {});
 }
 
 }  // namespace
 
 // `linear` is the usual call, with less to pass: a contiguous a[..., k] times b[k, n].
-#define MATMUL(name, T)                                                                                     \
-  ICFFI_KERNEL(matmul_##name)                                                                               \
-  (LaunchParams p, int64_t batch, int64_t m, int64_t n, int64_t k, bool allows_tf32,                        \
-   Optional<Activation> activation, Optional<In<T>> bias, In<T> a, MaybeLayout a_layout, In<T> b,           \
-   MaybeLayout b_layout, Overwrite<T> out, MaybeLayout out_layout, Optional<Tiling> tiling) {               \
-    return matmul<T>(p, batch, m, n, k, allows_tf32, activation, bias, a, a_layout, b, b_layout, out,       \
-                     out_layout, tiling);                                                                   \
-  } \
-  ICFFI_KERNEL(linear_##name) \
-  (LaunchParams p, In<T> a, icffi::InTensor<T, 2, icffi::Strided> b, Optional<In<T>> bias, Overwrite<T> out) { \
-    return linear<T>(p, a, b, bias, out); \
+#define MATMUL(name, T)                                                                               \
+  ICFFI_KERNEL(matmul_##name)                                                                         \
+  (LaunchParams p, int64_t batch, int64_t m, int64_t n, int64_t k, bool allows_tf32,                  \
+   Optional<Activation> activation, Optional<In<T>> bias, In<T> a, MaybeLayout a_layout, In<T> b,     \
+   MaybeLayout b_layout, Overwrite<T> out, MaybeLayout out_layout, Optional<Tiling> tiling) {         \
+    return matmul<T>(p, batch, m, n, k, allows_tf32, activation, bias, a, a_layout, b, b_layout, out, \
+                     out_layout, tiling);                                                             \
+  }                                                                                                   \
+  ICFFI_KERNEL(linear_##name)                                                                         \
+  (LaunchParams p, In<T> a, icffi::InTensor<T, 2, icffi::Strided> b, Optional<In<T>> bias,            \
+   Overwrite<T> out) {                                                                                \
+    return linear<T>(p, a, b, bias, out);                                                             \
   }
 MATMUL(float16, __half)
 MATMUL(bfloat16, __nv_bfloat16)

@@ -6,7 +6,8 @@ ICFFI_ONLY(sm_90a);
 
 using namespace ops::hopper;
 
-ops::Attempt ops::on_hopper(const icffi::LaunchParams& p, const HalfProduct& product, const icffi::Optional<Tiling>& given) {
+ops::Attempt ops::on_hopper(const icffi::LaunchParams& p, const HalfProduct& product,
+                            const icffi::Optional<Tiling>& given) {
   Copyable a(product.a), b(product.b);
   if (!current_device().is_hopper || !a || !b) return {};
   Job<MatrixLoads, MatrixLoads, HalfMath<true, true>, StoreOutput> job;
@@ -17,7 +18,8 @@ ops::Attempt ops::on_hopper(const icffi::LaunchParams& p, const HalfProduct& pro
     return job.epilogue.open(product.out);
   };
   using Choices = Tiles<Tile<2, 1, 256>, Tile<2, 1, 224>, Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>,
-                        Tile<2, 1, 64>, Tile<2, 2, 128>, Tile<2, 2, 64>, Tile<1, 1, 256>, Tile<1, 1, 128>, Tile<1, 1, 64>>;
+                        Tile<2, 1, 64>, Tile<2, 2, 128>, Tile<2, 2, 64>, Tile<1, 1, 256>, Tile<1, 1, 128>,
+                        Tile<1, 1, 64>>;
   Extents extents{product.batch, product.a.rows, product.b.rows, divide_up(product.a.columns, 64)};
   return {Choices::launch(p, job, extents, given, open), true};
 }

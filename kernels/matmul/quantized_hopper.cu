@@ -35,7 +35,8 @@ struct Quantize {
     for (int i = 0; i < 2 * Shape::slabs; ++i) {
       float of_row = 0;
 #pragma unroll
-      for (int j = 0; j < Shape::columns / 4; ++j) of_row = Max{}(of_row, fabsf(sums[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]));
+      for (int j = 0; j < Shape::columns / 4; ++j)
+        of_row = Max{}(of_row, fabsf(sums[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]));
       int row = Parts::place(tile, worker.warp, i / 2 * Parts::across).row + fragment_row() + i % 2 * 8;
       if (row < rows) amax = Max{}(amax, of_row);
     }
@@ -43,7 +44,8 @@ struct Quantize {
     amax = warp_reduce(amax, Max{}, 32);
     if (is_elected()) at<float>(own) = amax;
     sync_named(1, Shape::warps * 32);
-    for (int warp = 0; warp < Shape::warps; ++warp) amax = Max{}(amax, at<float>(own + (warp - worker.warp) * staging_bytes()));
+    for (int warp = 0; warp < Shape::warps; ++warp)
+      amax = Max{}(amax, at<float>(own + (warp - worker.warp) * staging_bytes()));
     float scale = scale_for(float(__nv_bfloat16(amax)), codec);
     if (threadIdx.x == 0) scales[tile.batch] = scale;
 
@@ -58,7 +60,8 @@ struct Quantize {
         for (int half = 0; half < 2; ++half) {
           Chunk chunk;
           Parts::pick(sums, first + half, chunk);
-          auto pairs = bit_cast<Lanes<uint16_t, 16>>(codec.encode(each(unscale, widen(narrow<__nv_bfloat16>(chunk)))));
+          auto pairs =
+              bit_cast<Lanes<uint16_t, 16>>(codec.encode(each(unscale, widen(narrow<__nv_bfloat16>(chunk)))));
 #pragma unroll
           for (int i = 0; i < 16; ++i) {
             Shared pack = swizzled(slot, fragment_row() + i % 2 * 8, 4 * half + i / 4);

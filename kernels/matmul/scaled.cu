@@ -12,8 +12,8 @@ ICFFI_STRUCT(Block, rows, columns)
 
 namespace {
 
-cudaError_t open_scales(BlockScales& scales, const char* name, Block block, const Matrix<const uint8_t>& operand,
-                        In<float> buffer, const MaybeLayout& layout) {
+cudaError_t open_scales(BlockScales& scales, const char* name, Block block,
+                        const Matrix<const uint8_t>& operand, In<float> buffer, const MaybeLayout& layout) {
   ICFFI_REQUIRE((block.rows == 0 || block.rows == 1 || block.rows == 128) &&
                     (block.columns == 0 || block.columns == scale_depth),
                 name, " cannot be for blocks of ", block.rows, " by ", block.columns);
@@ -28,21 +28,21 @@ cudaError_t open_scales(BlockScales& scales, const char* name, Block block, cons
 }  // namespace
 
 // out[m, n] = activation((a[m, k] * a_scales) times the transpose of (b[n, k] * b_scales), + bias)
-#define SCALED_MATMUL(name, T)                                                                               \
-  ICFFI_KERNEL(scaled_matmul_##name)                                                                         \
-  (LaunchParams p, int64_t m, int64_t n, int64_t k, Optional<Activation> activation, Optional<In<T>> bias,   \
-   In<void> a, MaybeLayout a_layout, In<void> b, MaybeLayout b_layout, Block a_block, In<float> a_scales,    \
-   MaybeLayout a_scales_layout, Block b_block, In<float> b_scales, MaybeLayout b_scales_layout,              \
-   Overwrite<T> out, MaybeLayout out_layout, Optional<Tiling> tiling) {                                      \
-    ScaledProduct job{{1, Arithmetic::float16}};                                                             \
-    ICFFI_TRY(job.out.open(out, out_layout, 1, m, n, bias, activation));                                     \
-    if (out.len == 0) return cudaSuccess;                                                                    \
-    ICFFI_TRY(job.a.open("a", a, a_layout, 1, m, k));                                                        \
-    ICFFI_TRY(job.b.open("b", b, b_layout, 1, n, k));                                                        \
-    ICFFI_TRY(open_scales(job.a_scales, "scale_a", a_block, job.a, a_scales, a_scales_layout));              \
-    ICFFI_TRY(open_scales(job.b_scales, "scale_b", b_block, job.b, b_scales, b_scales_layout));              \
-    Attempt attempt = scaled_on_hopper ? scaled_on_hopper(p, job, tiling) : Attempt{};                       \
-    return attempt ? *attempt : portable_gemm(p, job);                                                       \
+#define SCALED_MATMUL(name, T)                                                                             \
+  ICFFI_KERNEL(scaled_matmul_##name)                                                                       \
+  (LaunchParams p, int64_t m, int64_t n, int64_t k, Optional<Activation> activation, Optional<In<T>> bias, \
+   In<void> a, MaybeLayout a_layout, In<void> b, MaybeLayout b_layout, Block a_block, In<float> a_scales,  \
+   MaybeLayout a_scales_layout, Block b_block, In<float> b_scales, MaybeLayout b_scales_layout,            \
+   Overwrite<T> out, MaybeLayout out_layout, Optional<Tiling> tiling) {                                    \
+    ScaledProduct job{{1, Arithmetic::float16}};                                                           \
+    ICFFI_TRY(job.out.open(out, out_layout, 1, m, n, bias, activation));                                   \
+    if (out.len == 0) return cudaSuccess;                                                                  \
+    ICFFI_TRY(job.a.open("a", a, a_layout, 1, m, k));                                                      \
+    ICFFI_TRY(job.b.open("b", b, b_layout, 1, n, k));                                                      \
+    ICFFI_TRY(open_scales(job.a_scales, "scale_a", a_block, job.a, a_scales, a_scales_layout));            \
+    ICFFI_TRY(open_scales(job.b_scales, "scale_b", b_block, job.b, b_scales, b_scales_layout));            \
+    Attempt attempt = scaled_on_hopper ? scaled_on_hopper(p, job, tiling) : Attempt{};                     \
+    return attempt ? *attempt : portable_gemm(p, job);                                                     \
   }
 SCALED_MATMUL(float16, __half)
 SCALED_MATMUL(bfloat16, __nv_bfloat16)

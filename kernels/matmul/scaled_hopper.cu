@@ -88,7 +88,8 @@ struct BlockMath {
 
   template <class Shape>
   __device__ void run(typename Shape::Sums& slabs, Stream& stream, int steps, Place) const {
-    constexpr int width = Shape::columns > 192 ? Shape::columns / 2 : Shape::columns;  // that fits the registers
+    constexpr int width =
+        Shape::columns > 192 ? Shape::columns / 2 : Shape::columns;  // that fits the registers
     auto& sums = slabs[0] = {};
     int row = stream.warp * chunk_rows + fragment_row(), group = stream.warp / 4;
 #pragma unroll 1
@@ -101,12 +102,14 @@ struct BlockMath {
         Lanes<float, width / 2> part;
         Lanes<float, width / 32> factors;
 #pragma unroll
-        for (int i = 0; i < width / 32; ++i) factors[i] = beside[row + i % 2 * 8] * beside[most_rows + first / 64 + i / 2];
+        for (int i = 0; i < width / 32; ++i)
+          factors[i] = beside[row + i % 2 * 8] * beside[most_rows + first / 64 + i / 2];
         if (Shape::groups > 1) sync_named(first_turn + group, 2 * group_threads);
         begin_batch();
 #pragma unroll
         for (int k = 0; k < 4; ++k)
-          Wgmma<width>::template start<Input::e4m3>(part.lane, left + 32 * k, right + (first * line_bytes + 32 * k), k > 0);
+          Wgmma<width>::template start<Input::e4m3>(part.lane, left + 32 * k,
+                                                    right + (first * line_bytes + 32 * k), k > 0);
         end_batch();
         if (Shape::groups > 1) arrive_named(first_turn + 1 - group, 2 * group_threads);
         wait_for_batches<0>(), pin(part);
@@ -120,7 +123,8 @@ struct BlockMath {
 
 }  // namespace
 
-Attempt ops::scaled_on_hopper(const icffi::LaunchParams& p, const ScaledProduct& product, const icffi::Optional<Tiling>& given) {
+Attempt ops::scaled_on_hopper(const icffi::LaunchParams& p, const ScaledProduct& product,
+                              const icffi::Optional<Tiling>& given) {
   Copyable a(product.a), b(product.b);
   if (!current_device().is_hopper || !a || !b || a.is_transposed || b.is_transposed) return {};
   auto run = [&]<class Math, class Choices>(Math math, Choices) -> Attempt {
@@ -136,9 +140,10 @@ Attempt ops::scaled_on_hopper(const icffi::LaunchParams& p, const ScaledProduct&
   };
   Scales scales{product.a_scales, product.b_scales, product.a.rows, product.b.rows};
   if (scales.a.step_stride == 0 && scales.b.step_stride == 0) {
-    return run(WholeSumMath{{}, scales},
-               Tiles<Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>, Tile<2, 1, 64>, Tile<1, 1, 128>, Tile<1, 1, 64>>{});
+    return run(WholeSumMath{{}, scales}, Tiles<Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>,
+                                               Tile<2, 1, 64>, Tile<1, 1, 128>, Tile<1, 1, 64>>{});
   }
   if (scales.b.shift == 0 && scales.b.row_stride != 0) return {};
-  return run(BlockMath{scales}, Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 128>, Tile<2, 1, 64>, Tile<1, 1, 128>, Tile<1, 1, 64>>{});
+  return run(BlockMath{scales}, Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 128>, Tile<2, 1, 64>,
+                                      Tile<1, 1, 128>, Tile<1, 1, 64>>{});
 }

@@ -98,6 +98,6 @@ struct Norm {
     ICFFI_TRY(op.out.open("out", out, out_layout, n));                                                   \
     if (residual) ICFFI_TRY(op.residual.open("residual", *residual, residual_layout, n));                \
     if (sum) ICFFI_TRY(op.sum.open("sum", *sum, sum_layout, n));                                         \
-    return over_rows(p, op, columns ? rows : 0, columns, weight || bias ? 2 : 1);                 \
+    return over_rows(p, op, columns ? rows : 0, columns, weight || bias ? 2 : 1);                        \
   }
 OPS_EACH_FLOAT(NORM)

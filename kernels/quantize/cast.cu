@@ -1,6 +1,6 @@
 // cast between any two float formats, rounding once, to nearest even.
-#include "../common/map.cuh"
 #include "../common/formats.cuh"
+#include "../common/map.cuh"
 
 using icffi::In, icffi::LaunchParams, icffi::Overwrite;
 using namespace ops;

@@ -41,7 +41,8 @@ __device__ void store_in_warp(uint8_t* to, Pack<uint8_t> own, int count) {
     *reinterpret_cast<Piece*>(to + at) = Piece(rest);
     at += sizeof(Piece), rest >>= 8 * sizeof(Piece);
   };
-  [&](auto... pieces) { (piece(pieces, (skew + at) & sizeof pieces), ...); }(uint8_t{}, uint16_t{}, uint32_t{}, uint64_t{});
+  [&](auto... pieces) { (piece(pieces, (skew + at) & sizeof pieces), ...); }(uint8_t{}, uint16_t{},
+                                                                             uint32_t{}, uint64_t{});
   [&](auto... pieces) { (piece(pieces, true), ...); }(uint64_t{}, uint32_t{}, uint16_t{}, uint8_t{});
 }
 

@@ -6,7 +6,7 @@
 namespace ops {
 
 constexpr int column_threads = 128;
-constexpr int column_packs = 4;   // a thread loads this many before it uses the first
+constexpr int column_packs = 4;              // a thread loads this many before it uses the first
 constexpr int64_t enough_threads = 1 << 18;  // to keep the largest GPU's memory busy
 
 // A row op, from a Rule with Number, Summary, Result, nothing(), enter(x), merge(a, b) and leave(summary).

@@ -88,3 +88,9 @@ def test_the_fused_model_learns_as_the_plain_one_does(target, torch, options, mo
     losses = np.array(re.findall(r"torch (\S+), fused (\S+)", capsys.readouterr().out), float)
     np.testing.assert_allclose(losses[:, 1], losses[:, 0], rtol=1e-3)
     assert losses[-1, 1] < losses[0, 1] / 10
+
+
+def test_the_llama_pipeline_matches_torch(torch, target):
+    example = runpy.run_path(str(EXAMPLES / "llama/run.py"))
+    model = example["Model"](example["TINY"], target)
+    assert example["compare"](example["Ours"](model), example["InTorch"](model)) < 0.02

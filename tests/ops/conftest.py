@@ -29,7 +29,10 @@ def hopper(gpu, monkeypatch):
     def force(*tiling):
         def launch(self, kernel, arguments):
             if kernel.plans[0].names[-1] == "tiling":
-                arguments = *arguments[:-1], dict(zip(["rows", "columns", "pair", "splits"], tiling, strict=True))
+                arguments = (
+                    *arguments[:-1],
+                    dict(zip(["rows", "columns", "pair", "splits"], tiling, strict=True)),
+                )
             kernel(*arguments)
 
         monkeypatch.setattr(Framework, "launch", launch)

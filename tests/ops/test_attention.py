@@ -33,22 +33,33 @@ class Reference:
         k, v = (each.repeat(len(q) // len(k), 0) for each in (k, v))
         scores = q @ k.transpose(0, 2, 1) * (scale or q.shape[-1] ** -0.5)
         rows, columns = scores.shape[1:]
-        scores = np.where(np.tri(rows, columns, columns - rows if causal else columns, bool) & mask, scores, -np.inf)
+        scores = np.where(
+            np.tri(rows, columns, columns - rows if causal else columns, bool) & mask, scores, -np.inf
+        )
         top = scores.max(-1, keepdims=True, initial=-1e300)
         weights = np.exp(scores - top)
         total = weights.sum(-1, keepdims=True)
         weights /= np.maximum(total, 1)
-        self.out, self.spread = (weights @ v).transpose(1, 0, 2), np.sqrt(weights**2 @ v**2).transpose(1, 0, 2)
+        self.out, self.spread = (
+            (weights @ v).transpose(1, 0, 2),
+            np.sqrt(weights**2 @ v**2).transpose(1, 0, 2),
+        )
         with np.errstate(divide="ignore"):
             self.lse = (top + np.log(total))[..., 0]
 
     def check(self, out, lse, weight_error=None):
         """Each probability is rounded once, to the operands' type, and so is the result."""
         unit = 2**-11 if out.dtype == np.float16 else 2**-8
-        allowed = 3.5 * (weight_error or unit) * self.spread + 1.1 * unit * np.abs(self.out) + 1e-7 * (self.spread > 0)
+        allowed = (
+            3.5 * (weight_error or unit) * self.spread
+            + 1.1 * unit * np.abs(self.out)
+            + 1e-7 * (self.spread > 0)
+        )
         is_off = ~(np.abs(exact(out) - self.out) <= allowed)
         at = tuple(np.argwhere(is_off)[:1].flat)
-        assert not is_off.any(), f"{is_off.sum()} of {out.shape} are off; at {at}: {out[at]} is not {self.out[at]}"
+        assert not is_off.any(), (
+            f"{is_off.sum()} of {out.shape} are off; at {at}: {out[at]} is not {self.out[at]}"
+        )
         np.testing.assert_allclose(lse, self.lse, 1e-5, 1e-2 if weight_error else 1e-4)
 
 
@@ -79,7 +90,9 @@ def test_each_dim(device, dims, dtype):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize(("rows", "keys"), [(1, 1), (1, 1500), (129, 127), (64, 128), (300, 70), (5, 0), (0, 5)])
+@pytest.mark.parametrize(
+    ("rows", "keys"), [(1, 1), (1, 1500), (129, 127), (64, 128), (300, 70), (5, 0), (0, 5)]
+)
 def test_lengths_that_differ(device, rows, keys, causal):
     check_dense(device, *operands((2,), rows, keys, (4, 2), (64, 64)), causal, scale=0.2)
 
@@ -97,7 +110,9 @@ def test_views(device, layout):
 def test_views_of_a_packed_qkv(torch, target):
     qkv = torch.randn((2, 150, 3, 4, 128), dtype=torch.bfloat16, device=target)
     views = qkv.unbind(2)
-    assert torch.equal(ops.attention(*views, True), ops.attention(*[each.contiguous() for each in views], True))
+    assert torch.equal(
+        ops.attention(*views, True), ops.attention(*[each.contiguous() for each in views], True)
+    )
     q, k, v = (each.transpose(1, 2).double() for each in views)
     wanted = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
     torch.testing.assert_close(ops.attention(*views, True).double(), wanted, atol=2e-2, rtol=1e-2)
@@ -122,7 +137,9 @@ def test_large_scores_do_not_overflow(device):
 @pytest.mark.parametrize("dims", DIMS[:3], ids=str)
 def test_many_tiles_give_the_same_bits_each_time(gpu, dims):
     arrays = operands((3,), 700, 700, (24, 12), dims)
-    assert_same(check_dense(gpu, *arrays, causal=True), run(gpu, ops.attention, *arrays, True, v_dim=dims[1])[0])
+    assert_same(
+        check_dense(gpu, *arrays, causal=True), run(gpu, ops.attention, *arrays, True, v_dim=dims[1])[0]
+    )
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -142,7 +159,12 @@ def test_ragged_batches(device, causal, dim):
 
 @pytest.mark.parametrize(
     ("q_starts", "k_starts"),
-    [([0, 10, 30], [0, 20, 51]), ([0, 10, 30], [0, 20, 19]), ([0, 10, 2**31 - 1], [0, 20, 40]), ([0, 10, 30], [0, 20, 50])],
+    [
+        ([0, 10, 30], [0, 20, 51]),
+        ([0, 10, 30], [0, 20, 19]),
+        ([0, 10, 2**31 - 1], [0, 20, 40]),
+        ([0, 10, 30], [0, 20, 50]),
+    ],
 )
 def test_a_ragged_length_out_of_range_gives_nan(device, q_starts, k_starts):
     q, k, v = operands((), 30, 50, (2, 2), (64, 64))
@@ -159,7 +181,9 @@ class Pages:
         counts, generator = [-(-length // page) for length in lengths], np.random.default_rng(page)
         self.count = sum(counts) + 3
         self.table = generator.integers(-(2**31), 2**31, (len(lengths), max(counts) + 2), np.int32)
-        for row, pages in zip(self.table, np.split(generator.permutation(self.count), np.cumsum(counts)), strict=False):
+        for row, pages in zip(
+            self.table, np.split(generator.permutation(self.count), np.cumsum(counts)), strict=False
+        ):
             row[: len(pages)] = pages
 
     def cache(self, heads, dim, dtype, seed):
@@ -189,7 +213,9 @@ def check_paged(device, q_lengths, k_lengths, page, heads=(8, 2), dim=128, layou
         if b == spoiled:
             assert np.isnan(exact(out[rows])).all()
         else:
-            Reference(q[rows], k[pages.places(b)], v[pages.places(b)], True).check(out[rows], lse[:, rows] if is_packed else lse[b])
+            Reference(q[rows], k[pages.places(b)], v[pages.places(b)], True).check(
+                out[rows], lse[:, rows] if is_packed else lse[b]
+            )
 
 
 @pytest.mark.parametrize("page", [16, 48, 64, 256, 1024, 17])
@@ -207,7 +233,9 @@ def test_long_sequences_are_shared_out(device, lengths):
     check_paged(device, 2, lengths, 32, (2, 1), 64)
 
 
-@pytest.mark.parametrize(("entry", "value"), [(0, -1), (17, 2**31 - 1), (37, 10_000), (None, -1), (None, 40 * 16 + 1)])
+@pytest.mark.parametrize(
+    ("entry", "value"), [(0, -1), (17, 2**31 - 1), (37, 10_000), (None, -1), (None, 40 * 16 + 1)]
+)
 @pytest.mark.parametrize("q_lengths", [1, [1, 150, 1]], ids=["decode", "prefill"])
 def test_a_page_or_length_out_of_range_spoils_only_its_sequence(device, q_lengths, entry, value):
     def spoil(table, lengths):
@@ -218,7 +246,8 @@ def test_a_page_or_length_out_of_range_spoils_only_its_sequence(device, q_length
 
 
 @pytest.mark.parametrize(
-    ("tokens", "heads", "page", "parts"), [(1, 16, 64, ""), (2, 128, 128, "k"), (4, 24, 64, "qk"), (3, 80, 64, "q")]
+    ("tokens", "heads", "page", "parts"),
+    [(1, 16, 64, ""), (2, 128, 128, "k"), (4, 24, 64, "qk"), (3, 80, 64, "q")],
 )
 def test_mla(device, tokens, heads, page, parts):
     lengths = [0, 1, 64, 65, 333] + [5000] * (icffi.Device().capability > (8, 0))
@@ -229,18 +258,26 @@ def test_mla(device, tokens, heads, page, parts):
         for name, each in [("q", q), ("k", cache[:, :, 0] if parts == "qk" else cache)]
     ]
     like = np.empty((*q.shape[:-1], 512), q.dtype), np.empty((len(q), heads, tokens), np.float32)
-    out, lse = device.run(ops.mla_decode, *arrays, pages.table, ints(lengths), 0.06, True, like=like, return_lse=True)
+    out, lse = device.run(
+        ops.mla_decode, *arrays, pages.table, ints(lengths), 0.06, True, like=like, return_lse=True
+    )
     for b in range(len(lengths)):
         keys = cache[pages.places(b)]
         Reference(q[b], keys, keys[..., :512], True, scale=0.06).check(out[b], lse[b])
 
 
 def descales(batch, heads):
-    return {f"{name}_descale": 2 ** random((batch, heads), seed=seed, scale=0.4) for seed, name in enumerate("qkv")}
+    return {
+        f"{name}_descale": 2 ** random((batch, heads), seed=seed, scale=0.4)
+        for seed, name in enumerate("qkv")
+    }
 
 
 def check_fp8(q, k, v, scales, b, out, lse):
-    q, k, v = (exact(each) * scale[b].repeat(each.shape[1] // k.shape[1])[:, None] for each, scale in zip((q, k, v), scales.values(), strict=True))
+    q, k, v = (
+        exact(each) * scale[b].repeat(each.shape[1] // k.shape[1])[:, None]
+        for each, scale in zip((q, k, v), scales.values(), strict=True)
+    )
     Reference(q, k, v, True).check(out, lse, 2**-4)
 
 
@@ -256,7 +293,9 @@ def test_paged_fp8(device):
     pages, scales = Pages([0, 5, 129, 3000], 16), descales(4, 2)
     q, k, v = random((4, 2, 8, 128), E4M3), pages.cache(2, 128, E4M3, 0), pages.cache(2, 128, E4M3, 1)
     arrays = q, k, v, pages.table, ints(pages.lengths), None, True
-    out, lse = run(device, ops.paged_attention, *arrays, v_dim=128, dtype="float16", out_dtype="float16", **scales)
+    out, lse = run(
+        device, ops.paged_attention, *arrays, v_dim=128, dtype="float16", out_dtype="float16", **scales
+    )
     for b in range(4):
         check_fp8(q[b], k[pages.places(b)], v[pages.places(b)], scales, b, out[b], lse[b])
 
@@ -274,7 +313,9 @@ def test_a_long_fp8_sum_loses_nothing(gpu):
 def test_mxfp8(device, is_paged, p_scale):
     q, k, v = operands((2,), 20, 80, (4, 2), (72, 40), E4M3)
     shapes = {"q_descale": (2, 20, 4, 3), "k_descale": (2, 80, 2, 3), "v_descale": (2, 3, 2, 40)}
-    powers = {name: (2.0 ** np.round(random(shape, scale=0.7) - 1)).astype(E8M0) for name, shape in shapes.items()}
+    powers = {
+        name: (2.0 ** np.round(random(shape, scale=0.7) - 1)).astype(E8M0) for name, shape in shapes.items()
+    }
     op, pages = (ops.paged_attention, (ints([[1], [0]]), ints([80, 80]))) if is_paged else (ops.attention, ())
     out, lse = run(device, op, q, k, v, *pages, v_dim=40, dtype="bfloat16", p_scale=p_scale, **powers)
     q, k, v = (
@@ -298,23 +339,47 @@ Q, K, V = operands((2,), 3, 5, (4, 2), (8, 8))
 Q8, K8 = Q.astype(E4M3), K.astype(E4M3)
 TABLE, LENGTHS = ints([[0], [1]]), ints([5, 5])
 REFUSALS = [
-    (lambda: ops.attention(Q[0], K, V), ArgumentValueError, r"q must be \(batch, tokens, heads, dim\), got shape \(3, 4, 8\)"),
+    (
+        lambda: ops.attention(Q[0], K, V),
+        ArgumentValueError,
+        r"q must be \(batch, tokens, heads, dim\), got shape \(3, 4, 8\)",
+    ),
     (lambda: ops.attention(Q, K[:1], V[:1]), ArgumentValueError, r"q \(2, 3, 4, 8\), k \(1, 5, 2, 8\) and v"),
     (lambda: ops.attention(Q, K, V[:, :4]), ArgumentValueError, "do not match"),
     (lambda: ops.attention(Q[:, :, :3], K, V), ArgumentValueError, "3 query heads cannot be grouped over 2"),
     (lambda: ops.attention(exact(Q), K, V), ArgumentTypeError, "got float64"),
     (lambda: ops.attention(Q, K8, V), ArgumentTypeError, "k must be bfloat16 too"),
     (lambda: ops.attention(Q, K, V, mask=random((3, 5))), ArgumentTypeError, "mask must be bool"),
-    (lambda: ops.attention(Q, K, V, mask=random((5, 3)) > 0), ArgumentValueError, r"\(5, 3\) and \(2, 4, 3, 5\)"),
+    (
+        lambda: ops.attention(Q, K, V, mask=random((5, 3)) > 0),
+        ArgumentValueError,
+        r"\(5, 3\) and \(2, 4, 3, 5\)",
+    ),
     (lambda: ops.attention(Q, K, V, softmax_scale=0), ArgumentValueError, "softmax_scale must be positive"),
     (lambda: ops.attention(Q, K, V, q_descale=random((2, 2))), ArgumentTypeError, "descales are for"),
-    (lambda: ops.attention(Q8, K8, K8, v_descale=random((2, 4))), ArgumentValueError, r"must have shape \(2, 2\)"),
+    (
+        lambda: ops.attention(Q8, K8, K8, v_descale=random((2, 4))),
+        ArgumentValueError,
+        r"must have shape \(2, 2\)",
+    ),
     (lambda: ops.attention(Q8, K8, K8, q_descale=random((2, 3, 4, 1), E8M0)), ArgumentTypeError, "all three"),
     (lambda: ops.attention(Q8, K8, K8, p_scale=500), ArgumentValueError, "p_scale must be from 1 to 448"),
     (lambda: ops.attention(Q, K, V, return_lse=True, out=Q.copy()), ArgumentTypeError, "a pair of arrays"),
-    (lambda: ops.attention_varlen(Q[0], K[0], V[0], np.array([0, 3]), ints([0, 5]), 3, 5), ArgumentTypeError, "must be int32"),
-    (lambda: ops.attention_varlen(Q[0], K[0], V[0], ints([0, 3]), ints([5]), 3, 5), ArgumentValueError, r"\(2,\); got \(1,\)"),
-    (lambda: ops.paged_attention(Q, K, V, TABLE[:1], LENGTHS), ArgumentValueError, r"block_table must have shape \(2, "),
+    (
+        lambda: ops.attention_varlen(Q[0], K[0], V[0], np.array([0, 3]), ints([0, 5]), 3, 5),
+        ArgumentTypeError,
+        "must be int32",
+    ),
+    (
+        lambda: ops.attention_varlen(Q[0], K[0], V[0], ints([0, 3]), ints([5]), 3, 5),
+        ArgumentValueError,
+        r"\(2,\); got \(1,\)",
+    ),
+    (
+        lambda: ops.paged_attention(Q, K, V, TABLE[:1], LENGTHS),
+        ArgumentValueError,
+        r"block_table must have shape \(2, ",
+    ),
     (lambda: ops.paged_attention(Q, K, V, TABLE, None), ArgumentTypeError, "cache_seqlens takes an array"),
     (lambda: ops.mla_decode(Q, K, TABLE, LENGTHS, 0.1), ArgumentValueError, r"\(pages, page, 1, dim\), got"),
     (lambda: ops.mla_decode(Q, K[:, :, 0], TABLE, LENGTHS, 0.1), ArgumentValueError, "v_dim=512"),

@@ -16,20 +16,38 @@ def correlate(x, weight, stride, padding, dilation):
     ]
     sums = 0
     for tap in np.ndindex(weight.shape[2:]):
-        window = [slice(at * d, at * d + (n - 1) * s + 1, s) for at, d, n, s in zip(tap, dilation, extents, stride, strict=True)]
+        window = [
+            slice(at * d, at * d + (n - 1) * s + 1, s)
+            for at, d, n, s in zip(tap, dilation, extents, stride, strict=True)
+        ]
         sums = sums + np.moveaxis(x[:, :, *window], 1, -1) @ weight[:, :, *tap].T
     return np.moveaxis(sums, -1, 1)
 
 
-def check(device, x, weight, stride=None, padding=None, dilation=None, dtype="bfloat16", layout="channels last", activation=None):
+def check(
+    device,
+    x,
+    weight,
+    stride=None,
+    padding=None,
+    dilation=None,
+    dtype="bfloat16",
+    layout="channels last",
+    activation=None,
+):
     rank = len(x) - 2
     options = stride or (1,) * rank, padding or ((0, 0),) * rank, dilation or (1,) * rank
     arrays = random(x, dtype), random(weight, dtype, 1), random(weight[0], dtype, 2)
     x, weight, bias = (each.astype(np.float64) for each in arrays)
     bias = bias.reshape(-1, *[1] * rank)
-    sums, sizes = correlate(x, weight, *options) + bias, np.sqrt(correlate(x**2, weight**2, *options) + bias**2)
+    sums, sizes = (
+        correlate(x, weight, *options) + bias,
+        np.sqrt(correlate(x**2, weight**2, *options) + bias**2),
+    )
     conv, like = ops.conv2d if rank == 2 else ops.conv3d, np.empty(sums.shape, arrays[0].dtype)
-    actual = device.run(conv, *arrays[:2], device.put(arrays[2]), *options, activation, like=like, layout=layout)
+    actual = device.run(
+        conv, *arrays[:2], device.put(arrays[2]), *options, activation, like=like, layout=layout
+    )
     assert_sums(actual, ACTIVATIONS[activation](sums) if activation else sums, sizes)
 
 
@@ -76,7 +94,9 @@ def test_each_hopper_tiling(hopper, tile):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"padding": "same", "dilation": 2}, {"padding": "valid"}, {"stride": 2, "padding": (1, 2)}], ids=str
+    "options",
+    [{}, {"padding": "same", "dilation": 2}, {"padding": "valid"}, {"stride": 2, "padding": (1, 2)}],
+    ids=str,
 )
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_the_meaning_and_the_memory_format_are_torchs(torch, target, options):

@@ -26,18 +26,34 @@ def check_matmul(device, a, b, bias=None, activation=None, layouts=("dense",) * 
     arrays = device.put(a, layouts[0]), device.put(b, layouts[1])
     like = np.empty(sums.shape, a.dtype)
     actual = device.run(ops.matmul, *arrays, bias, activation, like=like, layout=layouts[2], **keywords)
-    assert_sums(actual, ACTIVATIONS[activation](sums) if activation else sums, sizes, 2**-11 if keywords.get("tf32") else 0)
+    assert_sums(
+        actual,
+        ACTIVATIONS[activation](sums) if activation else sums,
+        sizes,
+        2**-11 if keywords.get("tf32") else 0,
+    )
     return actual
 
 
 @pytest.mark.parametrize("dtype", [*HALVES, "float32"])
 @pytest.mark.parametrize(
     ("m", "n", "k"),
-    [(1, 1, 1), (1, 264, 520), (67, 1, 64), (131, 257, 61), (136, 264, 72), (5, 3, 1031), (260, 72, 8), (3, 5, 0)],
+    [
+        (1, 1, 1),
+        (1, 264, 520),
+        (67, 1, 64),
+        (131, 257, 61),
+        (136, 264, 72),
+        (5, 3, 1031),
+        (260, 72, 8),
+        (3, 5, 0),
+    ],
 )
 def test_any_size(device, dtype, m, n, k):
     for layout in "dense", "transposed":
-        check_matmul(device, random((m, k), dtype), random((k, n), dtype, 1), layouts=("dense", layout, "dense"))
+        check_matmul(
+            device, random((m, k), dtype), random((k, n), dtype, 1), layouts=("dense", layout, "dense")
+        )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -77,7 +93,9 @@ def test_bias_and_activation(device, activation):
 
 
 def test_the_usual_call_gives_what_the_general_one_does(torch, target):
-    a, weight, bias = (torch.randn(shape, dtype=torch.float16).to(target) for shape in [(2, 5, 24), (40, 24), 40])
+    a, weight, bias = (
+        torch.randn(shape, dtype=torch.float16).to(target) for shape in [(2, 5, 24), (40, 24), 40]
+    )
     for b in weight.T, weight.T.contiguous(), weight.repeat(1, 2).T[:24]:
         for arrays in (a, b), (a, b, bias), (a[0, 0], b), (a[:0], b), (a[..., :0].contiguous(), b[:0], bias):
             assert torch.equal(ops.matmul(*arrays), ops.matmul(*arrays, tf32=False))
@@ -109,13 +127,23 @@ def test_each_hopper_tiling(hopper, tile):
     for (pair, splits), (index, layout) in itertools.product(SHARING, enumerate(layouts)):
         hopper.force(*tile, pair, splits)
         dtype = HALVES[(index + pair) % 2]
-        m, n, k = (2184, 2120, 136) if index == pair == splits == 1 else (296, 328, 1224)
+        m, n, k = (
+            (2184, 2120, 136) if index == pair == 2 or index == pair == splits == 1 else (296, 328, 1224)
+        )
         a, b, bias = random((m, k), dtype), random((k, n), dtype, 1), random(n, dtype, 2)
-        check_matmul(hopper, a, b, bias, layouts=(*layout, "misaligned" if index == 2 else "dense"))
+        check_matmul(
+            hopper,
+            a,
+            b,
+            bias if index % 2 else None,
+            layouts=(*layout, "misaligned" if index == 3 else "dense"),
+        )
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 4096, 4096), (48, 1024, 8192), (300, 2048, 4096), (3000, 3000, 1000)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(1, 4096, 4096), (48, 1024, 8192), (300, 2048, 4096), (3000, 3000, 1000)]
+)
 def test_large_products_give_the_same_bits_each_time(gpu, m, n, k):
     a, b = random((m, k), "bfloat16"), random((k, n), "bfloat16", 1)
     assert_same(*[check_matmul(gpu, a, b, layouts=("dense", "transposed", "dense")) for _ in range(2)])
@@ -133,13 +161,18 @@ def quantized(shape, scaling, seed):
 
 
 def check_scaled(device, m, n, k, scalings, dtype="bfloat16", layouts=("dense", "transposed")):
-    (a, scale_a, x), (w, scale_w, weight) = quantized((m, k), scalings[0], 1), quantized((n, k), scalings[1], 2)
+    (a, scale_a, x), (w, scale_w, weight) = (
+        quantized((m, k), scalings[0], 1),
+        quantized((n, k), scalings[1], 2),
+    )
     arrays = [device.put(each, layouts[index % 2]) for index, each in enumerate([a, w.T, scale_a, scale_w.T])]
     actual = device.run(ops.scaled_matmul, *arrays, dtype, like=random((m, n), dtype))
     assert_sums(actual, x @ weight.T, np.sqrt(x**2 @ weight.T**2), 2**-11)
 
 
-@pytest.mark.parametrize("scalings", list(itertools.product(["tensor", "row", "1x128", "128x128"], repeat=2)), ids="-".join)
+@pytest.mark.parametrize(
+    "scalings", list(itertools.product(["tensor", "row", "1x128", "128x128"], repeat=2)), ids="-".join
+)
 def test_each_pair_of_scalings(device, scalings):
     check_scaled(device, 140, 200, 400, scalings)
 
@@ -154,7 +187,15 @@ def test_a_long_sum_of_like_signs_loses_nothing(device):
     """The tensor cores' own FP8 sum would come out several percent short."""
     a, b = (np.abs(random(shape, E4M3, seed)) for seed, shape in enumerate([(16, 16384), (16384, 64)]))
     one = np.ones((), np.float32)
-    actual = device.run(ops.scaled_matmul, a, device.put(b, "transposed"), one, one, "float16", like=random((16, 64), "float16"))
+    actual = device.run(
+        ops.scaled_matmul,
+        a,
+        device.put(b, "transposed"),
+        one,
+        one,
+        "float16",
+        like=random((16, 64), "float16"),
+    )
     np.testing.assert_allclose(exact(actual), exact(a) @ exact(b), 1.5e-3)
 
 
@@ -179,13 +220,22 @@ def test_scaled_matmul_takes_what_quantize_makes(target):
 
 @pytest.mark.parametrize(
     ("batch", "m", "n", "k"),
-    [(5, 256, 128, 128), (300, 24, 128, 128), (3, 130, 48, 72), (3, 100, 208, 136), (2, 300, 130, 33), (2, 1, 1, 1)],
+    [
+        (5, 256, 128, 128),
+        (300, 24, 128, 128),
+        (3, 130, 48, 72),
+        (3, 100, 208, 136),
+        (2, 300, 130, 33),
+        (2, 1, 1, 1),
+    ],
 )
 @pytest.mark.parametrize("layout", ["dense", "transposed"])
 def test_matmul_quantize_is_matmul_then_quantize(device, batch, m, n, k, layout):
     """Whole numbers make each sum exact in any order, and then too long for bfloat16."""
     generator, dtype = np.random.default_rng(0), random(0, "bfloat16").dtype
-    a = (generator.integers(-30, 30, (batch, m, k)) * 2.0 ** generator.integers(-8, 8, (batch, 1, 1))).astype(dtype)
+    a = (generator.integers(-30, 30, (batch, m, k)) * 2.0 ** generator.integers(-8, 8, (batch, 1, 1))).astype(
+        dtype
+    )
     b = generator.integers(-30, 30, (k, n)).astype(dtype)
     a[1] = 0
     product = (exact(a) @ exact(b)).astype(dtype).astype(np.float32)
@@ -200,14 +250,30 @@ A, B, CODES, ONE = random((3, 4)), random((4, 5)), random((256, 256), E4M3), np.
 REFUSALS = [
     (lambda: ops.matmul(A, A), ArgumentValueError, r"shapes \(3, 4\) and \(3, 4\) do not multiply"),
     (lambda: ops.matmul(A, ONE), ArgumentValueError, r"\(\) do not multiply"),
-    (lambda: ops.matmul(random((2, 3, 4)), random((3, 4, 5))), ArgumentValueError, r"\(2, 3, 4\) and \(3, 4, 5\)"),
+    (
+        lambda: ops.matmul(random((2, 3, 4)), random((3, 4, 5))),
+        ArgumentValueError,
+        r"\(2, 3, 4\) and \(3, 4, 5\)",
+    ),
     (lambda: ops.matmul(A, B.astype("float16")), ArgumentTypeError, "b must be float32 too, got float16"),
-    (lambda: ops.matmul(exact(A), exact(B)), ArgumentTypeError, "takes bfloat16, float16, float32; got float64"),
+    (
+        lambda: ops.matmul(exact(A), exact(B)),
+        ArgumentTypeError,
+        "takes bfloat16, float16, float32; got float64",
+    ),
     (lambda: ops.matmul(A, B, A[0]), ArgumentValueError, r"bias .* must have \(5,\); got \(4,\)"),
     (lambda: ops.matmul(A, B, None, "swish"), ArgumentValueError, "gelu_tanh.*swish"),
     (lambda: ops.scaled_matmul(A, B, ONE, ONE), ArgumentTypeError, "must be float8_e4m3fn, got float32"),
-    (lambda: ops.scaled_matmul(CODES, CODES, A, ONE), ArgumentValueError, r"\(256, 2\), \(2, 2\); got \(3, 4\)"),
-    (lambda: ops.scaled_matmul(CODES, CODES, ONE, random((256, 1))), ArgumentValueError, r"\(1, 256\), \(2, 256\)"),
+    (
+        lambda: ops.scaled_matmul(CODES, CODES, A, ONE),
+        ArgumentValueError,
+        r"\(256, 2\), \(2, 2\); got \(3, 4\)",
+    ),
+    (
+        lambda: ops.scaled_matmul(CODES, CODES, ONE, random((256, 1))),
+        ArgumentValueError,
+        r"\(1, 256\), \(2, 256\)",
+    ),
     (lambda: ops.scaled_matmul(CODES, CODES, exact(ONE), ONE), ArgumentTypeError, "scale_a must be float32"),
     (lambda: ops.scaled_matmul(CODES, CODES, ONE, ONE, "float32"), ArgumentTypeError, "out_dtype"),
     (lambda: ops.matmul_quantize(A, B), ArgumentTypeError, "takes bfloat16; got float32"),

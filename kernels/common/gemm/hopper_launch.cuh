@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../hopper/device.cuh"
-#include "hopper_matrix.cuh"
+#include "hopper_store.cuh"
 
 namespace ops::hopper {
 
@@ -20,8 +20,10 @@ struct Extents {
 // In nanoseconds, fitted to timings on an H100: a soft maximum of what the multiprocessors, the cache and
 // the memory each need, and the cost of a cluster.
 inline float estimate(const Extents& job, const Tiling& tiling, const Device& device) {
-  float units = job.units(tiling), area = tiling.rows * tiling.columns, rows = rows_to_fetch(tiling.rows, job.rows);
-  float step = fmaxf(0.0152f * area + 0.4f * (tiling.rows + tiling.columns), fmaxf(1.22f * (rows + tiling.columns) + 45, 200));
+  float units = job.units(tiling), area = tiling.rows * tiling.columns,
+        rows = rows_to_fetch(tiling.rows, job.rows);
+  float step = fmaxf(0.0152f * area + 0.4f * (tiling.rows + tiling.columns),
+                     fmaxf(1.22f * (rows + tiling.columns) + 45, 200));
   float tile = divide_up(job.steps, tiling.splits) * step + 0.078f * area;
   float working = ceilf(units / device.clusters[tiling.pair * tiling.splits]) * tile;
   float cache = 0.0088f * units * job.steps * (tiling.pair * rows * job.row_cost + tiling.columns);
@@ -79,16 +81,18 @@ struct Tiles {
     void (*kernel)(Job, Schedule, Memory) = nullptr;
     int warps = 0;
     auto match = [&]<class Each>(Each) {
-      if (tiling.rows == Each::rows && tiling.columns == Each::columns) kernel = gemm_kernel<Each, Job>, warps = Each::warps;
+      if (tiling.rows == Each::rows && tiling.columns == Each::columns)
+        kernel = gemm_kernel<Each, Job>, warps = Each::warps;
     };
     (match(Shape{}), ...);
     ICFFI_REQUIRE(kernel && is_possible(extents, tiling, device), "there is no such tiling");
     ICFFI_TRY(open(tiling));
-    job.b.spares_cache = extents.rows <= tiling.rows && extents.bytes <= short_stream_bytes && (extents.batch == 1 || job.b.batch.moves[0]);
+    job.b.spares_cache = extents.rows <= tiling.rows && extents.bytes <= short_stream_bytes &&
+                         (extents.batch == 1 || job.b.batch.moves[0]);
 
     Memory memory{.a_bytes = job.a.bytes, .stage_bytes = job.a.bytes + job.b.bytes};
     int staging = warps * job.epilogue.staging_bytes(tiling.rows / (16 * warps), tiling.columns);
- int beside = job.math.extra_bytes + sizeof(Place) + Ring::bytes_per_stage;
+    int beside = job.math.extra_bytes + sizeof(Place) + Ring::bytes_per_stage;
     memory.stages = least((shared_bytes - staging) / (memory.stage_bytes + beside), 16);
     memory.staging = memory.stages * memory.stage_bytes;
     memory.extras = memory.staging + staging;
@@ -98,10 +102,11 @@ struct Tiles {
 
     int64_t units = extents.units(tiling), cluster = tiling.pair * tiling.splits;
     ICFFI_REQUIRE(units <= INT32_MAX, "the product has too many tiles: ", units);
-    Schedule schedule{tiling, unsigned(units), unsigned(extents.down(tiling)), unsigned(extents.across(tiling)),
-                      int(extents.steps)};
+    Schedule schedule{tiling, unsigned(units), unsigned(extents.down(tiling)),
+                      unsigned(extents.across(tiling)), int(extents.steps)};
     int64_t clusters = tiling.splits > 1 ? units : least(units, device.clusters[cluster]);
-    icffi::LaunchConfig config = icffi::blocks(p, clusters * cluster, 32 * warps + group_threads).shared(memory.bytes);
+    icffi::LaunchConfig config =
+        icffi::blocks(p, clusters * cluster, 32 * warps + group_threads).shared(memory.bytes);
     if (cluster > 1) config.cluster(cluster);
     // A short kernel gains more from the cached graph's quicker launch than from an early start.
     bool is_short = cluster == 1 && choice.time < 3000;

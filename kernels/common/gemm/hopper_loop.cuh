@@ -5,7 +5,8 @@
 //   a, b        loads: prefetch(), open(batch, first row, first step) and its cursor's next(to, barrier)
 //   math        begin(warp) and run(sums, stream, steps, place). For what it needs beside each stage:
 //               extra_bytes, open(place, first step) and its cursor's next(to, barrier)
-//   epilogue    staging_bytes(slabs, columns) for each warp, prefetch(), prepare(place), and finish(sums, place, worker)
+//   epilogue    staging_bytes(slabs, columns) for each warp, prefetch(), prepare(place), and finish(sums,
+//   place, worker)
 #pragma once
 
 #include "../hopper/wgmma.cuh"
@@ -116,7 +117,8 @@ __global__ void __launch_bounds__(Shape::threads, 1)
     if constexpr (Shape::groups > 1) grow_registers<232>();
     Stream stream{ring, tiles, memory, pair, warp};
     job.math.template begin<Shape>(warp);
-    Worker worker{warp, int(rank), splits, tiles, tiles + memory.staging + warp * job.epilogue.staging_bytes(Shape::slabs, Shape::columns)};
+    Worker worker{warp, int(rank), splits, tiles,
+                  tiles + memory.staging + warp * job.epilogue.staging_bytes(Shape::slabs, Shape::columns)};
     for (unsigned unit = blockIdx.x / cluster; unit < schedule.units; unit += gridDim.x / cluster) {
       stream.ring.wait_until_full();
       const Place place = at<Place>(tiles + memory.places + stream.ring.stage * sizeof place);
@@ -192,7 +194,8 @@ struct HalfMath : WithoutExtras {
         sum_stages<Shape, Type, false, false>(sums, stream, steps);
       }
     };
-    is_bfloat ? with_type.template operator()<Input::bfloat16>() : with_type.template operator()<Input::float16>();
+    is_bfloat ? with_type.template operator()<Input::bfloat16>()
+              : with_type.template operator()<Input::float16>();
   }
 };
 

@@ -57,7 +57,8 @@ struct Output : Matrix<typename Codec::Code> {
       for (int i = 0; i < 32; ++i) sums[i] += terms[i / 4 * 2 + i % 2];
     }
     using Precision = std::conditional_t<sizeof(Code) == 2, __half, float>;
-    if (activation) [[unlikely]] sums = activate<Precision>(*activation, sums);
+    if (activation) [[unlikely]]
+      sums = activate<Precision>(*activation, sums);
     return codec.encode(sums);
   }
 

@@ -31,7 +31,8 @@ __device__ auto as_held(Pack<Code, 16> codes, Arithmetic arithmetic) {
     return Halves{false}.encode(Minifloat::of(Format::float8_e4m3fn).decode(codes));
   } else {
     if (sizeof(Code) == 4 && arithmetic == Arithmetic::tf32) {  // The tensor cores would truncate.
-      for (uint32_t& word : codes.word) word = (word << 1 > 0xFF000000 ? 0x7FC00000 : word + 0x1000) & ~0x1FFF;
+      for (uint32_t& word : codes.word)
+        word = (word << 1 > 0xFF000000 ? 0x7FC00000 : word + 0x1000) & ~0x1FFF;
     }
     return codes;
   }
@@ -68,7 +69,8 @@ __global__ void __launch_bounds__(gemm_threads, HasScales<Product> ? 1 : 2)
   __shared__ PaddedRow<Held, gemm_depth> a_tile[gemm_side], b_tile[gemm_side];
   icffi::wait_for_previous();
   unsigned band = blockIdx.x / tiles_across;
-  int batch = band / tiles_down, top = band % tiles_down * gemm_side, left = blockIdx.x % tiles_across * gemm_side;
+  int batch = band / tiles_down, top = band % tiles_down * gemm_side,
+      left = blockIdx.x % tiles_across * gemm_side;
   int warp_row = threadIdx.x / 32 % 4 * 2 * chunk_rows, warp_column = threadIdx.x / 128 * chunk_columns;
   int row = top + warp_row, column = left + warp_column, depth = job.b.columns;
   bool has_work = row < job.out.rows && column < job.out.columns;

@@ -8,7 +8,7 @@ namespace ops::hopper {
 constexpr int most_cluster_blocks = 8;
 
 struct Device {
-  bool is_hopper;  // sm_90a code runs on nothing else
+  bool is_hopper;                         // sm_90a code runs on nothing else
   int clusters[most_cluster_blocks + 1];  // how many of each size run at once
 
   int multiprocessors() const { return clusters[1]; }

@@ -47,7 +47,8 @@ struct Barrier {
   }
   __device__ void wait(uint32_t parity) const {
     asm volatile(
-        "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(address),
+        "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(
+            address),
         "r"(parity)
         : "memory");
   }

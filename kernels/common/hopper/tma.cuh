@@ -46,15 +46,17 @@ __device__ inline void prefetch_map(const CUtensorMap& map) {
 constexpr int64_t short_stream_bytes = 160 << 20;
 
 // Elements outside the tensor arrive as zeros, and count as bytes.
-__device__ inline void load_box(Shared to, const CUtensorMap& map, Coordinates at, Barrier done, bool spares_cache = false) {
-#define OPS_LOAD_BOX(before, hint, policy)                                                              \
+__device__ inline void load_box(Shared to, const CUtensorMap& map, Coordinates at, Barrier done,
+                                bool spares_cache = false) {
+#define OPS_LOAD_BOX(before, hint, policy)                                                                   \
   asm volatile("{" before "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" hint \
-               " [%0], [%1, {%2, %3, %4, %5}], [%6]" policy ";}" ::"r"(to),                              \
-               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address)                  \
+               " [%0], [%1, {%2, %3, %4, %5}], [%6]" policy ";}" ::"r"(to),                                  \
+               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address)                      \
                : "memory")
   // Any policy, even the usual one, slows loads that several blocks make at once.
   if (spares_cache) {
-    OPS_LOAD_BOX(".reg .b64 first; createpolicy.fractional.L2::evict_first.b64 first;", ".L2::cache_hint", ", first");
+    OPS_LOAD_BOX(".reg .b64 first; createpolicy.fractional.L2::evict_first.b64 first;", ".L2::cache_hint",
+                 ", first");
   } else {
     OPS_LOAD_BOX("", "", "");
   }

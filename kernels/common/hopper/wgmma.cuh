@@ -13,7 +13,8 @@ enum class Input { float16, bfloat16, e4m3 };
 struct Descriptor {
   uint32_t low;
 
-  __device__ explicit Descriptor(Shared tile, int panel_bytes = 16) : low((tile & 0x3FFFF) >> 4 | panel_bytes << 12) {}
+  __device__ explicit Descriptor(Shared tile, int panel_bytes = 16)
+      : low((tile & 0x3FFFF) >> 4 | panel_bytes << 12) {}
   __device__ Descriptor operator+(int bytes) const {
     Descriptor moved = *this;
     moved.low += bytes >> 4;
@@ -24,7 +25,9 @@ struct Descriptor {
 };
 
 // From one instruction's depth to the next.
-constexpr __host__ __device__ int slice_bytes(bool is_transposed) { return is_transposed ? 16 * line_bytes : 32; }
+constexpr __host__ __device__ int slice_bytes(bool is_transposed) {
+  return is_transposed ? 16 * line_bytes : 32;
+}
 
 template <int N>
 struct Wgmma;
