@@ -1,18 +1,45 @@
-"""Runs every benchmark, each in a process of its own: python -m benchmarks [name ...]"""
+"""Runs each benchmark in a process of its own, writes all their rows as JSON, and prints the worst first."""
 
+import argparse
+import json
+import os
+import random
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+
+import icffi
+from benchmarks.record import ROWS_VARIABLE, SEED_VARIABLE
+
+NAMES = ["launch", "dispatch_types", "interop", "runtime", "host_arrays", "ops", "products", "attention"]
+NAMES += ["unseen", "build_time", "many_kernels", "cpu_target"]
 
 
 def main() -> int:
-    paths = sorted(Path(__file__).parent.glob("[a-z]*.py"))
-    names = sys.argv[1:] or [path.stem for path in paths if "\ndef main(" in path.read_text()]
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", default=NAMES, help=f"of {', '.join(NAMES)}")
+    parser.add_argument("--json", type=Path, default=Path("build/benchmarks.json"))
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the sizes of `unseen`")
+    options = parser.parse_args()
+
     failed = []
-    for name in names:
-        print(f"\n== {name}", flush=True)
-        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
-            failed.append(name)
+    with tempfile.NamedTemporaryFile("r") as lines:
+        variables = os.environ | {ROWS_VARIABLE: lines.name, SEED_VARIABLE: str(options.seed)}
+        for name in options.names:
+            print(f"\n== {name}", flush=True)
+            if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=variables).returncode:
+                failed.append(name)
+        rows = sorted(map(json.loads, lines), key=lambda row: row["ratio"] or float("inf"))
+
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    cards = [device.name for device in icffi.devices()]
+    options.json.write_text(json.dumps({"cards": cards, "seed": options.seed, "rows": rows}, indent=1))
+    print(f"\n== Behind their best peer, of {len(rows)} rows in {options.json}")
+    for row in rows:
+        if row["ratio"] is not None and row["ratio"] < 1:
+            peer = min(row["peers"], key=row["peers"].get)
+            print(f"{row['ratio']:5.2f}x {peer:16} {row['feature']}: {row['case']}")
     if failed:
         print(f"\nThese failed: {', '.join(failed)}. Most need a GPU and the peers: see docs/performance.md.")
     return bool(failed)

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import icffi
+from benchmarks.record import record
 from icffi import ops
 
 BACKENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
@@ -93,10 +94,9 @@ def prefill() -> None:
             check(ways["FP8"](), ops.attention(*[each.bfloat16() for each in codes], causal), 4e-2)
         times = seconds(ways)
         flop = 4 * batch * heads * tokens**2 * dim / (1 + causal)
-        line = (
-            f"b{batch} h{heads}/{kv_heads} s{tokens} d{dim} {'causal' * causal}".ljust(36)
-            + f"{flop / times['ours'] / 1e12:4.0f} TFLOP/s"
-        )
+        case = f"b{batch} h{heads}/{kv_heads} s{tokens} d{dim} {'causal' * causal}"
+        record("prefill", case, times["ours"], {name: times[name] for name in BACKENDS})
+        line = f"{case:36}{flop / times['ours'] / 1e12:4.0f} TFLOP/s"
         for name in list(ways)[1:]:
             label = "in FP8" if name == "FP8" else name
             ratios.setdefault(label, []).append((times[name] / times["ours"]) ** (-1 if name == "FP8" else 1))
@@ -113,6 +113,7 @@ def ragged() -> None:
 
     def report(name: str, function: Callable[[], Any], pairs: float) -> None:
         times = seconds({"ours": function, "dense": partial(ops.attention, *dense, True)})
+        record("ragged", name, times["ours"], {})
         share = pairs / times["ours"] / (2 * 4096**2 / times["dense"])
         print(
             f"{name:44} {pairs * 4 * 32 * 128 / times['ours'] / 1e12:4.0f} TFLOP/s  {share:.0%} of dense",
@@ -157,8 +158,9 @@ def decode() -> None:
         ways = {"ours": ours, "copy": partial(torch.empty_like(k).copy_, k), **peers(q, k, v, False)}
         check(ours(), ways["FlashAttention-2"]())
         times = seconds(ways)
-        line = f"b{batch} h{heads}/{kv_heads} kv{tokens} pages of {page}".ljust(36)
-        line += f"{times['ours'] * 1e6:7.1f} µs {2 * k.nbytes / times['ours'] / 1e9:5.0f} GB/s"
+        case = f"b{batch} h{heads}/{kv_heads} kv{tokens} pages of {page}"
+        record("decode", case, times["ours"], {name: times[name] for name in BACKENDS})
+        line = f"{case:36}{times['ours'] * 1e6:7.1f} µs {2 * k.nbytes / times['ours'] / 1e9:5.0f} GB/s"
         print(line, *[f" {times[name] / times['ours']:.2f}x {name}" for name in list(ways)[1:]], flush=True)
 
 
@@ -177,10 +179,12 @@ def mla() -> None:
         ours = partial(ops.mla_decode, q, *paged(64, cache), ints(lengths), 0.07)
         keys = cache[0, :, 0].float()
         check(ours()[0], (q[0].float() @ keys.T * 0.07).softmax(-1) @ keys[:, :512])
-        line = f"b{batch} q{tokens} h{heads} kv{'≤' * varies}{length}".ljust(24)
+        case = f"b{batch} q{tokens} h{heads} kv{'≤' * varies}{length}"
+        line = f"{case:24}"
         # Clearing the cache leaves it full of lines to write back, which one short call pays for alone.
         for name, calls in ("one call", 1), ("8 in a row", 8):
             time = seconds({"ours": ours}, calls)["ours"]
+            record("MLA", f"{case}, {name}", time, {})
             line += f"  {name}: {time * 1e6:6.1f} µs {sum(lengths) * 1152 / time / 1e9:5.0f} GB/s"
             line += f" {sum(lengths) * tokens * heads * 2176 / time / 1e12:4.0f} TFLOP/s"
         print(line, flush=True)

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+from benchmarks.record import record
 from icffi.toolchain.nvcc import Nvcc, gencode
 
 BUILDS, LOADS = 7, 21
@@ -69,10 +70,12 @@ def main() -> None:
                 for turn in range(BUILDS)
             ]
             bare, ours = map(median, zip(*pairs, strict=True))
+            record("first build", ", ".join(arch), ours, {"bare nvcc": bare})
             times = f"{ours:.2f} s, bare nvcc {bare:.2f} s ({ours / bare - 1:+.0%})"
             print(f"first build for {', '.join(arch)}: {times}")
 
         seconds = median(in_fresh_process(load, folder, "warm") for _ in range(LOADS))
+        record("load", "import and a cached library", seconds, {})
         print(f"import icffi and load a cached library, past importing NumPy: {seconds * 1e3:.1f} ms")
 
 

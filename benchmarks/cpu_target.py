@@ -1,6 +1,6 @@
 """The cpu target's speed, beside a plain C loop and Numba's CUDA simulator.
 
-python benchmarks/cpu_target.py [--numba-python PATH]
+python -m benchmarks.cpu_target [--numba-python PATH]
 """
 
 import argparse
@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import icffi
+from benchmarks.record import record
 
 BLOCK = 256
 SIMULATED = 2**12  # the simulator would take minutes on the full size
@@ -146,6 +147,7 @@ def main() -> None:
     if done.returncode:
         sys.exit(f"Numba's simulator did not run: {done.stderr.splitlines()[-1]}")
     ours, theirs = reduction(lib, SIMULATED), float(done.stdout)
+    record("cpu target", f"reduction of {SIMULATED}", ours, {"Numba's simulator": theirs})
     print(f"reduction of {SIMULATED}: {1e3 * ours:.2f} ms")
     print(f"the same in Numba's simulator: {theirs:.2f} s, {theirs / ours:.0f} times as long")
 

@@ -10,6 +10,7 @@ from itertools import cycle, starmap
 from typing import Any
 
 import icffi
+from benchmarks.record import record
 
 SOURCE = """
 #include <cuda_bf16.h>
@@ -98,6 +99,7 @@ def main() -> None:
         # The wrappers refuse wrong values, so every timed call is also checked.
         timings = icffi.benchmark(calls(lib, make(), make(), make()), clock="host", batch=2000, rounds=60)
         for name, timing in timings.items():
+            record("dispatch alone", f"{kind}, {name}", timing.median, {})
             ratio = timing.median / timings["three flat buffers"].median
             print(
                 f"{kind:12} {name:25} {timing.median * 1e9:6.0f} ns {ratio:5.2f}x{' over' * (ratio > LIMIT)}"

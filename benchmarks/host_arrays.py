@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import icffi
+from benchmarks.record import record
 
 TRANSFER_BYTES = 256 << 20
 
@@ -17,6 +18,7 @@ def report(title: str, functions: dict[str, Callable[[], Any]], nbytes: int) -> 
     timings = icffi.benchmark(functions, rounds=rounds, warmup=1, batch=batch, clock="host")
     seconds = {name: timing.median for name, timing in timings.items()}
     ratio = min(seconds["CuPy"], seconds["torch"]) / seconds["icffi"]
+    record("NumPy arrays", title, seconds["icffi"], {name: seconds[name] for name in ("CuPy", "torch")})
     times = "  ".join(f"{name} {each * 1e6:9.1f} µs" for name, each in seconds.items())
     print(f"{title:20} {ratio:5.2f}x {nbytes / seconds['icffi'] / 1e9:5.1f} GB/s  {times}")
 

@@ -13,6 +13,7 @@ import numpy as np
 
 import icffi
 from benchmarks import peers
+from benchmarks.record import record
 
 REGISTERED = Path(__file__).parent / "registered"
 SIZE, ROUNDS = 1024, 61
@@ -24,6 +25,12 @@ def report(title: str, cases: dict[str, Callable[[], object]], launches: int) ->
     timings = icffi.benchmark(cases, rounds=ROUNDS, clock="host")
     own = timings[next(iter(cases))].median
     print(f"-- {title}")
+    record(
+        "frameworks",
+        title,
+        own / launches,
+        {name: each.median / launches for name, each in timings.items() if "icffi" not in name},
+    )
     for name, timing in timings.items():
         print(f"{name:44} {timing.median / launches * 1e6:8.2f} µs  {timing.median / own:5.2f}x icffi's")
 

@@ -13,6 +13,7 @@ import tvm_ffi
 
 import icffi
 from benchmarks import peers
+from benchmarks.record import record
 
 SIZE, BATCH, ROUNDS, SETS = 1024, 400, 41, 8
 TVM, CORE = "tvm-ffi, torch tensors", "cuda.core, raw pointers, no checks"
@@ -55,9 +56,15 @@ class Cases:
         assert all(torch.equal(out, a + b) for a, b, out in tensors), name
         self.batches[name], self.peer_of[name] = run, peer
 
-    def report(self) -> None:
+    def report(self, feature: str) -> None:
         timings = icffi.benchmark(self.batches, rounds=ROUNDS, clock="host")
         for name, peer in self.peer_of.items():
+            record(
+                feature,
+                name,
+                timings[name].median / BATCH,
+                {peer: timings[peer].median / BATCH} if peer else {},
+            )
             ratio = f"{timings[peer].median / timings[name].median:5.2f}x {peer}" if peer else ""
             print(f"{name:48} {timings[name].median / BATCH * 1e6:7.3f} µs  {ratio}")
 
@@ -111,7 +118,7 @@ def compare_on(stream: icffi.Stream) -> None:
         cases.add(name, lib.check_only, own, peer=TVM_DISPATCH, inside=own_scope)
         cases.add(TVM_TORCH_DISPATCH, tvm.check_only, same)
         cases.add("icffi, dispatch alone, torch tensors", lib.check_only, same, peer=TVM_TORCH_DISPATCH)
-        cases.report()
+        cases.report(f"launch on {'a created' if stream.handle else 'the default'} stream")
 
 
 def main() -> None:

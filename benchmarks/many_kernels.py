@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+from benchmarks.record import record
 from icffi.toolchain.builder import build
 
 FILES, KERNELS_PER_FILE, RUNS = 10, 100, 11
@@ -61,9 +62,13 @@ def main() -> None:
 
         seconds = median(float(python(folder, "-c", LOAD, library)[1]) for _ in range(RUNS))
         print(f"icffi.load of the .so, past imports: {seconds * 1e3:.1f} ms")
-        verify = ("-m", "icffi", "verify", library, "--against", lock)
-        seconds = median(python(folder, *verify)[0] for _ in range(RUNS))
-        print(f"icffi verify --against, the whole command: {seconds:.2f} s")
+        record("1,000 kernels", "load", seconds, {})
+        for command, *options in ["verify", "--against", lock], ["list"], ["lock"], ["stubs"], ["header"]:
+            seconds = median(
+                python(folder, "-m", "icffi", command, library, *options)[0] for _ in range(RUNS)
+            )
+            record("1,000 kernels", f"icffi {command}", seconds, {})
+            print(f"icffi {command}, the whole command: {seconds:.2f} s")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 import icffi
+from benchmarks.record import record
 from icffi import ops
 
 BF16, F32, E4M3 = torch.bfloat16, torch.float32, torch.float8_e4m3fn
@@ -181,6 +182,12 @@ def report_bandwidth(chosen: list[Case]) -> None:
     shares, against = [], {"eager": [], "compile": []}
     for case in chosen:
         nbytes, seconds = measure(case)
+        record(
+            "ops",
+            case.name,
+            seconds["ours"],
+            {f"torch {name}": seconds[name] for name in against if name in seconds},
+        )
         speedups = {name: each / seconds["ours"] for name, each in seconds.items()}
         line = f"{case.name:44} {seconds['ours'] * 1e6:7.1f} {nbytes / seconds['ours'] / 1e9:6.0f}"
         line += f" {speedups['copy']:8.0%} {speedups['eager']:6.2f}x"
@@ -219,6 +226,7 @@ def report_host_time() -> None:
         ours, peer = (
             each.median / len(sets) * 1e6 for each in icffi.benchmark(ways, rounds=31, clock="host").values()
         )
+        record("ops", f"host time of add, {calls.__name__}", ours / 1e6, {"torch": peer / 1e6})
         print(f"add of 1,024, {calls.__name__}: {ours:.2f} host µs; torch {peer:.2f}; {peer / ours:.2f}x")
 
 

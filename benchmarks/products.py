@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 import icffi
+from benchmarks.record import record
 from icffi import ops
 
 BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
@@ -160,6 +161,7 @@ def report(title: str, cases: Iterator[Case]) -> None:
         check(case)
         timings = icffi.benchmark({"ours": case.ours, **case.peers}, rounds=15, cold_l2=True)
         seconds = timings["ours"].median
+        record(title, case.name, seconds, {peer: timings[peer].median for peer in case.peers})
         line = f"{case.name:52} {seconds * 1e6:8.1f} µs {case.flop / seconds / 1e12:5.0f} TFLOP/s"
         for peer in case.peers:
             ratios.setdefault(peer, []).append(timings[peer].median / seconds)
@@ -183,6 +185,7 @@ def report_host_time() -> None:
         ours, peer = (
             each.median / len(sets) * 1e6 for each in icffi.benchmark(ways, rounds=21, clock="host").values()
         )
+        record("matmul", f"host time of {name}", ours / 1e6, {"torch": peer / 1e6})
         print(f"{name}: {ours:.2f} host µs; torch.matmul {peer:.2f}; {peer / ours:.2f}x")
 
 

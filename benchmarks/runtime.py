@@ -8,6 +8,7 @@ import torch
 
 import icffi
 from benchmarks import peers
+from benchmarks.record import record
 
 SIZE, CHAIN, BATCH, ROUNDS = 1024, 100, 400, 41
 Function = Callable[[], object]
@@ -18,6 +19,13 @@ def report(title: str, timings: Mapping[str, Any], calls: int, peer_names: list[
     for name, timing in timings.items():
         ratios = [f"{timings[peer].median / timing.median:5.2f}x {peer}" for peer in peer_names]
         shown = "  ".join(ratios) if name.startswith("icffi") else ""
+        if shown:
+            record(
+                title,
+                name,
+                timing.median / calls,
+                {peer: timings[peer].median / calls for peer in peer_names},
+            )
         print(f"  {name:36} {timing.median / calls * 1e6:8.3f} µs  {shown}")
 
 

@@ -1,7 +1,11 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+import icffi
 
 ROOT = Path(__file__).parent.parent
 
@@ -10,7 +14,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/calling.md", "docs/products.md", "docs/attention.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/calling.md", "docs/moving.md", "docs/products.md", "docs/attention.md"]
+)
 def test_the_python_runs(page, target, run_python, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert blocks(page, "python")
@@ -20,3 +26,33 @@ def test_the_python_runs(page, target, run_python, monkeypatch):
 @pytest.mark.parametrize("page", ["README.md", "docs/kernels.md"])
 def test_the_first_kernel_is_the_example(page):
     assert blocks(page, "cpp")[0].endswith((ROOT / "examples/saxpy/saxpy.cu").read_text())
+
+
+def test_the_tutorial_runs_in_an_empty_folder(target, run_python, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (source,) = blocks("docs/tutorial.md", "cpp")
+    path = Path(source.splitlines()[0].removeprefix("// "))
+    path.parent.mkdir()
+    path.write_text(source)
+    run_python("\n".join(blocks("docs/tutorial.md", "python")))
+    for line in blocks("docs/tutorial.md", "sh")[0].splitlines():
+        subprocess.run([sys.executable, "-m", *line.split()], check=True)
+
+
+def test_the_reference_has_every_public_name():
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference.md").read_text()))
+    assert {*icffi.__all__, *icffi.ops.__all__} <= named
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_every_link_leads_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        text = (page.parent / path if path else page).read_text()
+        headings = [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-")
+            for each in re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        ]
+        assert not anchor or anchor in headings, f"{path}#{anchor}"
