@@ -19,7 +19,6 @@ void fold_batch(Job& job) {
   int64_t stride, rows = int64_t{job.batch} * job.a.rows;
   if (job.batch == 1 || !b.take(job.b.rows, stride) || b.rank != 1 || b.axes[0].stride != 0) return;
   if (job.a.starts.rank > 1 || job.out.starts.rank > 1 || rows > INT32_MAX / 2) return;
-  job.b.starts.rank -= 1;
   job.batch = 1, job.a.rows = job.out.rows = rows;
 }
 

@@ -63,6 +63,13 @@ class Spans(Framework):
         return array
 
 
+def strided(span, shape, strides):
+    operand = read_operand(span, False)
+    operand.framework, operand.view_strides = Spans(), strides
+    operand.shape, operand.size = shape, math.prod(shape)
+    return operand
+
+
 class Placed:
     """A device array inside poisoned memory. `argument` is what an op takes.
 
@@ -86,9 +93,8 @@ class Placed:
         strides = tuple(stride // dtype.itemsize for stride in view.strides)
         reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
         low, high = (first + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
-        self.argument = operand = read_operand(self.memory[low : high + 1], False)
-        operand.framework, operand.shape, operand.size = Spans(), shape, view.size
-        operand.view_strides, operand.address = strides, self.memory.ptr + first * dtype.itemsize
+        self.argument = strided(self.memory[low : high + 1], shape, strides)
+        self.argument.address = self.memory.ptr + first * dtype.itemsize
 
     def numpy(self):
         return self.view_of(self.memory.numpy())
@@ -111,6 +117,10 @@ class Device:
     def put(self, values, layout="dense"):
         self.placed.append(Placed(values.shape, values.dtype, layout if values.shape else "dense", values))
         return self.placed[-1].argument
+
+    def repeated(self, values, shape):
+        strides = tuple(stride // values.itemsize for stride in np.broadcast_to(values, shape).strides)
+        return strided(self.put(values), shape, strides)
 
     def run(self, op, *args, like, layout="dense", out_layout=None, **keywords):
         """op(*args, out=...) with each NumPy argument on the device. `like` is a result or a pair."""

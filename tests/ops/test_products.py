@@ -56,6 +56,13 @@ def test_any_size(device, dtype, m, n, k):
         )
 
 
+def test_a_batch_times_one_repeated_column(device):
+    a, column = random((3, 5, 8), "float16"), random((8, 1), "float16", 1)
+    sums = exact(a) @ exact(column).repeat(6, 1)
+    actual = device.run(ops.matmul, a, device.repeated(column, (8, 6)), like=sums.astype(a.dtype))
+    assert_sums(actual, sums, np.sqrt(exact(a) ** 2 @ exact(column) ** 2))
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_each_array_may_be_any_view(device, dtype, layout):
