@@ -90,7 +90,8 @@ struct Tiles {
     job.b.spares_cache = extents.rows <= tiling.rows && extents.bytes <= short_stream_bytes &&
                          (extents.batch == 1 || job.b.batch.moves[0]);
 
-    Memory memory{.a_bytes = job.a.bytes, .stage_bytes = job.a.bytes + job.b.bytes};
+    Memory memory{};
+    memory.a_bytes = job.a.bytes, memory.stage_bytes = job.a.bytes + job.b.bytes;
     int staging = warps * job.epilogue.staging_bytes(tiling.rows / (16 * warps), tiling.columns);
     int beside = job.math.extra_bytes + sizeof(Place) + Ring::bytes_per_stage;
     memory.stages = least((shared_bytes - staging) / (memory.stage_bytes + beside), 16);
