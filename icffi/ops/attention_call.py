@@ -68,7 +68,7 @@ class Attention:
         self.q_rest, q_tail = self._rest("q", self.q, q_rope)
         self.k_rest, k_tail = self._rest("kv_cache", self.k, rope)
         dim = self.q.shape[-1] + q_tail
-        if dim != shape[-1] + k_tail or not 0 < v_dim <= shape[-1]:
+        if dim != shape[-1] + k_tail or v_dim > shape[-1]:
             raise ArgumentValueError(
                 f"q {self.q.shape} has {dim} columns in all and kv_cache {shape} has {shape[-1] + k_tail}: "
                 f"they must agree, and the cache start with v_dim={v_dim} latent ones"

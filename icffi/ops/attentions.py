@@ -7,6 +7,7 @@ from typing import Any
 from icffi.errors import ArgumentTypeError
 from icffi.ops.attention_call import DENSE, PACKED, PAGED, Attention
 from icffi.ops.entry import Array, op
+from icffi.ops.layouts import check_count
 
 
 def _required(**arrays: Any) -> None:
@@ -63,6 +64,8 @@ def attention_varlen(
 ) -> Any:
     """For sequences packed as (tokens, heads, dim): b has those from cu_seqlens[b] to [b + 1]."""
     _required(cu_seqlens_k=cu_seqlens_k)
+    check_count("max_seqlen_q", max_seqlen_q, 0)
+    check_count("max_seqlen_k", max_seqlen_k, 0)
     job = Attention(q, PACKED)
     job.set_keys(k, v, PACKED)
     job.set_starts(cu_seqlens_q, cu_seqlens_k)
@@ -134,6 +137,7 @@ def mla_decode(
     _required(cache_seqlens=cache_seqlens)
     if softmax_scale is None:
         raise ArgumentTypeError("softmax_scale has no default, since the model's own head dim sets it")
+    check_count("v_dim", v_dim, 1)
     latent, q_rope = _parts("q", q)
     job = Attention(latent, DENSE)
     if job.q.item_size != 2:

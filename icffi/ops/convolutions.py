@@ -6,11 +6,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from icffi.errors import ArgumentTypeError, ArgumentValueError
+from icffi.errors import ArgumentValueError
 from icffi.ops.calls import Call
 from icffi.ops.entry import Array, op
 from icffi.ops.frameworks import FAKE_TORCH
-from icffi.ops.layouts import Shape, layout_of
+from icffi.ops.layouts import Shape, check_count, layout_of
 from icffi.ops.operands import Operand
 from icffi.ops.products import Activation
 
@@ -28,10 +28,7 @@ def _each(name: str, value: Any, count: int) -> Sequence[Any]:
 
 
 def _integer(name: str, value: Any, least: int) -> int:
-    if type(value) is not int and (isinstance(value, bool) or not hasattr(value, "__index__")):
-        raise ArgumentTypeError(f"{name} takes integers, got {value!r}")
-    if value < least:
-        raise ArgumentValueError(f"{name} must be at least {least}, got {value}")
+    check_count(name, value, least)
     return operator.index(value)
 
 

@@ -21,8 +21,24 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
+def is_integer(value: Any) -> bool:
+    """Not an array of one, which might have to be fetched from a device."""
+    return type(value) is int or (
+        hasattr(value, "__index__") and not isinstance(value, bool) and not hasattr(value, "__len__")
+    )
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    if not is_integer(value):
+        raise ArgumentTypeError(f"{name} takes integers, got {value!r}")
+    if value < least:
+        raise ArgumentValueError(f"{name} must be at least {least}, got {value}")
+    if value > 2**30:
+        raise ArgumentValueError(f"{name} must be at most 2^30, got {value}")
+
+
 def checked_axis(axis: Any, shape: Shape) -> int:
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+    if not is_integer(axis):
         raise ArgumentTypeError(f"an axis is one integer, got {axis!r}")
     if not -len(shape) <= operator.index(axis) < len(shape):
         raise ArgumentValueError(f"shape {shape} has no axis {axis}")
