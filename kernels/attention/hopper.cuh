@@ -222,6 +222,13 @@ __global__ void __launch_bounds__(S::threads, 1)
   if (warp == 0) rings.init();
   if (threadIdx.x == 32)
     prefetch_map(maps.q), prefetch_map(maps.k), prefetch_map(S::is_latent ? maps.k : maps.v);
+  // A warp's rows raise their maxima together, so what an earlier kernel left in the rows that no query fills
+  // would change how the others round.
+  if constexpr (S::is_lazy) {
+    for (int byte = 16 * threadIdx.x; byte < S::panels * S::q_panel; byte += 16 * S::threads)
+      at<uint4>(rings.base + byte) = {};
+    fence_for_engines();
+  }
   __syncthreads();
   // Only the dealer waits for the planner. All others touch memory only for an item that it has dealt.
   if (warp >= S::warps) {

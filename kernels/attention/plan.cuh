@@ -48,7 +48,7 @@ struct Plan {
   int row_pitch;
 };
 
-constexpr int plan_threads = 256;
+constexpr int plan_threads = 256, most_items = 1 << 30;
 constexpr int shares_per_worker = 3;  // if lengths differ: the last item then holds up little
 
 // The sum over the threads before this one, added to `total`, which then also gets all the others'.
@@ -75,7 +75,7 @@ static __global__ void __launch_bounds__(plan_threads)
     plan_kernel(const __grid_constant__ Common job, Tiles tiles, Plan plan) {
   icffi::wait_for_previous();
   // One item for each worker is best, if those come out about equal. Else smaller ones even out.
-  float fair = 1;
+  float fair = INFINITY;
   auto at_once = [&](float steps) { return fmaxf(floorf(__fdividef(steps, fair) + 1e-3f), 1); };
   // Two passes in one loop, since fetching the instructions takes longer than running them.
   struct Load {
@@ -105,6 +105,8 @@ static __global__ void __launch_bounds__(plan_threads)
   for (int first = 0; first < job.sequences(); first += blockDim.x) {
     int i = first + threadIdx.x;
     Sequence each = i < job.sequences() ? job.sequence(i) : Sequence{};
+    // Only packed queries that overlap many times make so many. One bad sequence then takes them all.
+    if (load.items > most_items) each = {0, 0, i == 0 ? job.q_tokens : 0, 0, 0, true};
     float steps = tiles.steps(each.k_length);
     int shares = !tiles.slots ? 1
                  : is_even    ? at_once(steps)

@@ -61,10 +61,9 @@ inline Tiles tiles_for(const Common& job, int rows, int keys, int workers) {
 template <class Start>
 cudaError_t run_planned(const icffi::LaunchParams& p, const Common& job, Tiles tiles, Start start) {
   int64_t down = divide_up(job.q_tokens, tiles.tokens), across = tiles.across(job);
-  int64_t most_tiles = count_of(job.sequences(), down, across);
-  ICFFI_REQUIRE(most_tiles >= 0 && most_tiles < INT32_MAX / 2,
+  int64_t most_tiles = count_of(job.q_starts ? down + job.sequences() : down * job.sequences(), across);
+  ICFFI_REQUIRE(most_tiles >= 0 && most_tiles < most_items / 2,
                 "there are too many sequences, tokens and heads");
-  if (job.q_starts) most_tiles = (down + job.sequences()) * across;
 
   // The planner rounds 1.5 shares up to 2, so it makes a third more than it aims for; 8 covers its rounding.
   int64_t most_shares = (2 * tiles.steps(job.longest_k) / tiles.fewest_steps() + 1) / 2;

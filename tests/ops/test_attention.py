@@ -142,6 +142,20 @@ def test_many_tiles_give_the_same_bits_each_time(gpu, dims):
     )
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dim", [64, 128, 256])
+def test_decoding_ignores_what_an_earlier_call_left_on_the_chip(gpu, dim):
+    decoding, (q, k, v) = (
+        [icffi.to_device(each) for each in operands((8,), 1, 2000, (4, 2), (dim, dim))],
+        operands((1,), 192, 8, (400, 400), (dim, dim)),
+    )
+    results = []
+    for earlier in np.zeros_like(q), (exact(q) * 1000).astype(q.dtype):
+        ops.attention(earlier, k, v)
+        results.append(ops.attention(*decoding).numpy())
+    assert_same(*results)
+
+
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("dim", [64, 128])
 def test_ragged_batches(device, causal, dim):
@@ -171,6 +185,20 @@ def test_a_ragged_length_out_of_range_gives_nan(device, q_starts, k_starts):
     out, lse = run(device, ops.attention_varlen, q, k, v, ints(q_starts), ints(k_starts), 20, 25, v_dim=64)
     Reference(q[:10], k[:20], v[:20]).check(out[:10], lse[:, :10])
     assert np.isnan(exact(out[10:])).all()
+
+
+def test_very_many_ragged_sequences(device):
+    """Were each as long as all together, their tiles would pass 2^31. Most are empty, to be quick."""
+    q, k, v = operands((), 300, 300, (8, 8), (8, 8))
+    edges = starts([1] * 300 + [0] * 1_000_000)
+    assert_same(run(device, ops.attention_varlen, q, k, v, edges, edges, 1, 1, v_dim=8)[0], v)
+
+
+def test_ragged_queries_that_overlap_endlessly_give_nan(device):
+    q, k, v = operands((), 1000, 1, (8, 8), (8, 8))
+    edges = ints([0, 1000] * 300_000)
+    out, _ = run(device, ops.attention_varlen, q, k, v, edges, 0 * edges, 1, 1, v_dim=8)
+    assert np.isnan(exact(out)).all()
 
 
 class Pages:
@@ -383,6 +411,21 @@ REFUSALS = [
     (lambda: ops.paged_attention(Q, K, V, TABLE, None), ArgumentTypeError, "cache_seqlens takes an array"),
     (lambda: ops.mla_decode(Q, K, TABLE, LENGTHS, 0.1), ArgumentValueError, r"\(pages, page, 1, dim\), got"),
     (lambda: ops.mla_decode(Q, K[:, :, 0], TABLE, LENGTHS, 0.1), ArgumentValueError, "v_dim=512"),
+    (
+        lambda: ops.mla_decode(Q, K[:, :, 0], TABLE, LENGTHS, 0.1, v_dim=None),
+        ArgumentTypeError,
+        "v_dim takes",
+    ),
+    (
+        lambda: ops.attention_varlen(Q[0], K[0], V[0], ints([0, 3]), ints([0, 5]), ints(3), 5),
+        ArgumentTypeError,
+        "max_seqlen_q takes integers",
+    ),
+    (
+        lambda: ops.attention_varlen(Q[0], K[0], V[0], ints([0, 3]), ints([0, 5]), 3, 2**31 - 1),
+        ArgumentValueError,
+        "max_seqlen_k must be at most",
+    ),
 ]
 
 
