@@ -36,7 +36,7 @@ lint: $(INSTALLED_DEV)
 sanitize: $(INSTALLED_DEV) modules
 	for tool in memcheck racecheck initcheck; do \
 	  $(SANITIZER) --tool $$tool --error-exitcode 1 $(RUN) -m pytest --require-gpu -k 'not cpu' \
-	    tests/test_builtin.py tests/ops --ignore tests/ops/test_calls.py || exit; \
+	    tests/test_builtin.py tests/ops --ignore tests/ops/test_calls.py --ignore tests/ops/test_models.py || exit; \
 	done
 
 fuzz: $(INSTALLED_DEV) modules

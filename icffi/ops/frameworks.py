@@ -26,7 +26,13 @@ def dtype_name(dtype: Any) -> str:
         return str(dtype).removeprefix("torch.")
     if dtype is None:
         raise ArgumentTypeError("None is not a dtype")
-    return PAIRS if isinstance(dtype, str) and dtype == PAIRS else dtypes.numpy_dtype(dtype).name
+    return PAIRS if isinstance(dtype, str) and dtype == PAIRS else _name_of(dtypes.numpy_dtype(dtype))
+
+
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy spells it out anew each time, in microseconds."""
+    return dtype.name
 
 
 @cache
