@@ -74,12 +74,19 @@ def test_the_wheel_that_pip_builds_from_the_sdist(tmp_path):
     compiled = [path for path in ROOT.glob("icffi/**/*.pxd") if path.with_suffix(".py").exists()]
     suffix = sysconfig.get_config_var("EXT_SUFFIX")
     assert {str(path.relative_to(ROOT).with_suffix(suffix)) for path in compiled} <= names
+    assert {f"icffi/kernels/{path.parent.name}.so" for path in ROOT.glob("kernels/*/*.cu")} <= names
+    assert wheel.stat().st_size < 50e6
     use(install(wheel, tmp_path), tmp_path)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists() or not shutil.which("git"), reason="not a git checkout")
 def test_an_install_from_a_git_url(tmp_path):
-    use(install(f"git+{ROOT.as_uri()}", tmp_path), tmp_path)
+    """Without the ops' kernels, which take minutes and which the wheel's test has built."""
+    run("git", "clone", "--quiet", ROOT, "clone", cwd=tmp_path)
+    clone = tmp_path / "clone"
+    run("git", "rm", "--quiet", "kernels/*/*.cu", cwd=clone)
+    run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "--quiet", "-m", "Trim", cwd=clone)
+    use(install(f"git+{clone.as_uri()}", tmp_path), tmp_path)
 
 
 def test_another_package_ships_its_kernels_with_the_hook(tmp_path):
