@@ -105,7 +105,7 @@ def _conv(
     result = call.output(out, result_shape, dtype)
 
     order = (0, *range(2, rank + 2), 1)
-    # Gathering pixels whose channels lie apart takes several times as long as a transposing copy.
+    # The fast loaders read a pixel's channels together, so channels that lie apart are copied first.
     is_apart = shape[1] % 8 == 0 and not images.is_on_host and not images.is_dense_along(1)
     x_view = call.dense(images, order).flat() if is_apart else images.flat(None, order)
     weight_view = (

@@ -5,8 +5,8 @@
 //   a, b        loads: prefetch(), open(batch, first row, first step) and its cursor's next(to, barrier)
 //   math        begin(warp) and run(sums, stream, steps, place). For what it needs beside each stage:
 //               extra_bytes, open(place, first step) and its cursor's next(to, barrier)
-//   epilogue    staging_bytes(slabs, columns) for each warp, prefetch(), prepare(place), and finish(sums,
-//   place, worker)
+//   epilogue    staging_bytes(slabs, columns) for each warp, prefetch(), prepare(place), and
+//               finish(sums, place, worker)
 #pragma once
 
 #include "../hopper/wgmma.cuh"

@@ -142,7 +142,7 @@ struct StoreOutput {
       }
     };
 
-    // The tensor cores wait for this, so the plainest case is spelled out. It takes half the time.
+    // The tensor cores wait for this, so the plainest case is spelled out.
     if (has_lines && !out.bias && !out.activation && worker.splits == 1) {
 #pragma unroll
       for (int index = 0; index < Parts::count; ++index) {
