@@ -23,6 +23,14 @@ def random(shape, dtype="float32", seed=0, scale=1.0, mean=0.0):
     return np.asarray(generator.standard_normal(shape) * scale + mean).astype(dtype)
 
 
+def exact(x):
+    return x.astype(np.float64)
+
+
+def from_torch(tensor):
+    return tensor.cpu().numpy()
+
+
 def same(x):
     return x
 

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from ops.support import assert_same, random
+from ops.support import assert_same, exact, random
 
 import icffi
 from icffi import ArgumentTypeError, ArgumentValueError, ops
@@ -11,10 +11,6 @@ from icffi.abi.dtypes import numpy_dtype
 E4M3, E8M0 = numpy_dtype("float8_e4m3fn"), numpy_dtype("float8_e8m0fnu")
 EDGES = [0, 1, 15, 16, 17, 63, 64, 65, 127, 128, 129, 191, 193, 256, 257]
 DIMS = [(64, 64), (128, 128), (192, 128), (192, 192), (256, 256), (80, 40), (7, 131)]
-
-
-def exact(x):
-    return x.astype(np.float64)
 
 
 def ints(values):

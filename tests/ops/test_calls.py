@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ops.support import assert_same, random
+from ops.support import assert_same, from_torch, random
 
 import icffi
 from icffi import ArgumentTypeError, ArgumentValueError, ops
@@ -23,10 +23,6 @@ def expected(x, w):
 def assert_chain(results, x, w, to_numpy=np.asarray):
     for actual, wanted in zip(results, expected(x, w), strict=True):
         assert_same(to_numpy(actual), wanted)
-
-
-def from_torch(tensor):
-    return tensor.cpu().numpy()
 
 
 @pytest.fixture

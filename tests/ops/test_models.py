@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ops.support import assert_same, random
+from ops.support import assert_same, from_torch, random
 
 import icffi
 from icffi import ops
@@ -42,10 +42,6 @@ def assert_results(results, arrays, to_numpy=np.asarray):
     for actual, wanted in zip(results, model(*map(icffi.to_device, arrays)), strict=True):
         assert np.isfinite(wanted.numpy()).all()
         assert_same(to_numpy(actual), wanted.numpy())
-
-
-def from_torch(tensor):
-    return tensor.cpu().numpy()
 
 
 def test_a_pipeline(target):

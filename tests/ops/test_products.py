@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from ops.support import ACTIVATIONS, LAYOUTS, assert_same, assert_sums, random
+from ops.support import ACTIVATIONS, LAYOUTS, assert_same, assert_sums, exact, random
 
 import icffi
 from icffi import ArgumentTypeError, ArgumentValueError, ops
@@ -13,10 +13,6 @@ TILES = [(128, 256), (128, 224), (128, 192), (128, 160), (128, 128), (128, 64), 
 TILES += [(64, 256), (64, 128), (64, 64)]
 SCALED_TILES = [(128, 256), (128, 192), (128, 160), (128, 128), (128, 64), (64, 128), (64, 64)]
 SHARING = [(1, 1), (2, 1), (1, 3)]  # pair and splits
-
-
-def exact(x):
-    return x.astype(np.float64)
 
 
 def check_matmul(device, a, b, bias=None, activation=None, layouts=("dense",) * 3, **keywords):
