@@ -6,12 +6,12 @@ from typing import Any
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.ops.calls import Call, pair_of
-from icffi.ops.frameworks import dtype_name
+from icffi.ops.frameworks import E4M3, HALVES, half_name
 from icffi.ops.layouts import Shape, broadcast_shape
 from icffi.ops.operands import Operand
 
 _ABSENT: tuple[Any, Any] = None, None
-_HALVES, _E4M3, _E8M0 = ("float16", "bfloat16"), "float8_e4m3fn", "float8_e8m0fnu"
+_E8M0 = "float8_e8m0fnu"
 DENSE, PACKED, PAGED = (
     ("batch", "tokens", "heads", "dim"),
     ("tokens", "heads", "dim"),
@@ -23,8 +23,8 @@ class Attention:
     def __init__(self, q: Any, q_axes: tuple[str, ...]) -> None:
         self.call = Call()
         self.q = self.call.input("q", q)
-        if self.q.dtype not in (*_HALVES, _E4M3):
-            raise ArgumentTypeError(f"takes {', '.join(_HALVES)}, {_E4M3}; got {self.q.dtype}")
+        if self.q.dtype not in (*HALVES, E4M3):
+            raise ArgumentTypeError(f"takes {', '.join(HALVES)}, {E4M3}; got {self.q.dtype}")
         _check_axes("q", self.q, q_axes)
         tokens, heads, dim = self.q.shape[-3:]
         self.options: dict[str, Any] = {
@@ -126,9 +126,9 @@ class Attention:
             None if each is None else self.call.input(name, each)
             for name, each in zip(names, (q, k, v), strict=True)
         ]
-        if self.q.dtype != _E4M3:
+        if self.q.dtype != E4M3:
             if any(given):
-                raise ArgumentTypeError(f"descales are for {_E4M3} operands, got {self.q.dtype}")
+                raise ArgumentTypeError(f"descales are for {E4M3} operands, got {self.q.dtype}")
             return
         is_mx = any(each and each.dtype == _E8M0 for each in given)
         shapes: list[Shape] = [(self.options["batch"], self.options["kv_heads"])] * 3
@@ -149,11 +149,8 @@ class Attention:
 
     def run(self, causal: bool, scale: float | None, return_lse: bool, out_dtype: Any, out: Any) -> Any:
         call, q, options = self.call, self.q, self.options
-        dtype = (
-            dtype_name(out_dtype) if out_dtype is not None else q.dtype if q.dtype in _HALVES else "bfloat16"
-        )
-        if dtype not in _HALVES:
-            raise ArgumentTypeError(f"out_dtype must be float16 or bfloat16, got {dtype}")
+        default = q.dtype if q.dtype in HALVES else "bfloat16"
+        dtype = default if out_dtype is None else half_name(out_dtype)
         out, lse_out = pair_of(out) if return_lse else (out, None)
         result = call.output(out, (*q.shape[:-1], options["v_dim"]), dtype).flat()
         *batch, tokens, heads, _ = q.shape

@@ -18,6 +18,7 @@ from icffi.runtime.array import DeviceArray, empty
 from icffi.runtime.backend import KINDS, TARGETS
 
 PAIRS = "float4_e2m1fn_x2"  # torch's dtype; the other frameworks hold such pairs as uint8
+HALVES, E4M3 = ("float16", "bfloat16"), "float8_e4m3fn"
 
 
 def dtype_name(dtype: Any) -> str:
@@ -27,6 +28,12 @@ def dtype_name(dtype: Any) -> str:
     if dtype is None:
         raise ArgumentTypeError("None is not a dtype")
     return PAIRS if isinstance(dtype, str) and dtype == PAIRS else _name_of(dtypes.numpy_dtype(dtype))
+
+
+def half_name(out_dtype: Any) -> str:
+    if (name := dtype_name(out_dtype)) not in HALVES:
+        raise ArgumentTypeError(f"out_dtype must be float16 or bfloat16, got {name}")
+    return name
 
 
 @cache

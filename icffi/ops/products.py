@@ -8,13 +8,12 @@ from typing import Any, Literal
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.ops.calls import Call, pair_of
 from icffi.ops.entry import Array, op, op_with
-from icffi.ops.frameworks import dtype_name
+from icffi.ops.frameworks import E4M3, half_name
 from icffi.ops.layouts import Shape, broadcast_shape
 from icffi.ops.operands import Operand
 from icffi.ops.shortcuts import linear
 
 Activation = Literal["relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh"]
-E4M3 = "float8_e4m3fn"
 
 
 def _sizes(a: Shape, b: Shape) -> tuple[Shape, int, int, int, Shape]:
@@ -27,6 +26,12 @@ def _sizes(a: Shape, b: Shape) -> tuple[Shape, int, int, int, Shape]:
         raise ArgumentValueError(f"the batch axes of shapes {a} and {b} do not broadcast") from None
     rows, columns = a[-2:-1], b[-1:] if len(b) > 1 else ()
     return batch, prod(rows), prod(columns), a[-1], batch + rows + columns
+
+
+def _sizes_for_one_b(a: Shape, b: Shape) -> tuple[Shape, int, int, int, Shape]:
+    if len(a) < 2 or len(b) != 2:
+        raise ArgumentValueError(f"takes a[..., M, K] and b[K, N], got shapes {a} and {b}")
+    return _sizes(a, b)
 
 
 def _transposed(b: Operand, batch: Shape, n: int, k: int) -> tuple[Any, Any]:
@@ -100,19 +105,15 @@ def scaled_matmul(
     left, right = call.input("a", a), call.input("b", b)
     if (left.dtype, right.dtype) != (E4M3, E4M3):
         raise ArgumentTypeError(f"a and b must be {E4M3}, got {left.dtype} and {right.dtype}")
-    if len(left.shape) < 2 or len(right.shape) != 2:
-        raise ArgumentValueError(f"takes a[..., M, K] and b[K, N], got shapes {left.shape} and {right.shape}")
-    batch, m, n, k, shape = _sizes(left.shape, right.shape)
+    batch, m, n, k, shape = _sizes_for_one_b(left.shape, right.shape)
     a_scales, b_scales = call.input("scale_a", scale_a), call.input("scale_b", scale_b)
     a_block = _scale_block("scale_a", a_scales, left.shape, False)
     b_block = _scale_block("scale_b", b_scales, right.shape, True)
-    dtype = dtype_name(out_dtype)
-    if dtype not in ("float16", "bfloat16"):
-        raise ArgumentTypeError(f"out_dtype must be float16 or bfloat16, got {dtype}")
+    dtype = half_name(out_dtype)
     bias = call.vector("bias", bias, n, dtype, "b's columns")
     result = call.output(out, shape, dtype)
 
-    # The tensor cores read e4m3 only along k. Copying is ten times faster than going without them.
+    # The tensor cores read e4m3 only along k, so an operand that lies otherwise is copied.
     if left.is_view and left.strides[-1] != 1:
         left = call.dense(left)
     b_view = (
@@ -146,9 +147,7 @@ def matmul_quantize(a: Array, b: Array, *, out: Any = None) -> tuple[Array, Arra
     call = Call()
     left = call.input("a", a)
     right = call.input("b", b, left)
-    if len(left.shape) < 2 or len(right.shape) != 2:
-        raise ArgumentValueError(f"takes a[..., M, K] and b[K, N], got shapes {left.shape} and {right.shape}")
-    batch, m, n, k, shape = _sizes(left.shape, right.shape)
+    batch, m, n, k, shape = _sizes_for_one_b(left.shape, right.shape)
     codes_out, scales_out = pair_of(out)
     codes, scales = (
         call.output(codes_out, shape, E4M3),

@@ -9,7 +9,7 @@ cdef class Alike:
     cdef dict kernels
     cdef tuple last
 
-    @cython.locals(index=Py_ssize_t, arrays=Py_ssize_t, nbytes=size_t, known=tuple)
+    @cython.locals(index=Py_ssize_t, arrays=Py_ssize_t, nbytes=size_t)
     cpdef object attempt(self, tuple args, out)
     @cython.locals(key=cython.longlong, last=tuple)
     cdef tuple look_up(self, View* view)
