@@ -30,7 +30,8 @@ def main() -> int:
             print(f"\n== {name}", flush=True)
             if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=variables).returncode:
                 failed.append(name)
-        rows = sorted(map(json.loads, lines), key=lambda row: row["ratio"] or float("inf"))
+        written = list(map(json.loads, lines))
+    rows = sorted((row for row in written if "ratio" in row), key=lambda row: row["ratio"] or float("inf"))
 
     options.json.parent.mkdir(parents=True, exist_ok=True)
     cards = [device.name for device in icffi.devices()]

@@ -9,14 +9,14 @@ from statistics import geometric_mean
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-import icffi
-from benchmarks.record import record
+from benchmarks import torch_ops
+from benchmarks.record import attempt, record, run
+from benchmarks.tensors import E4M3, check, ints, normal, paged
+from benchmarks.timing import Ways, medians
+from benchmarks.torch_ops import BACKENDS
 from icffi import ops
 
-BACKENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
 # Batch, heads, KV heads, tokens, dim and whether it is causal.
 PREFILL = [
     (4, 16, 16, 4096, 128, False),
@@ -39,69 +39,33 @@ DECODE = [
 ]
 
 
-def normal(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
-
-
-def ints(values: Any) -> torch.Tensor:
-    return torch.tensor(list(values), device="cuda", dtype=torch.int32)
-
-
-def seconds(ways: dict[str, Callable[[], Any]], batch: int = 1) -> dict[str, float]:
-    timings = icffi.benchmark(ways, rounds=11, warmup=2, batch=batch, cold_l2=True)
-    return {name: timing.median for name, timing in timings.items()}
-
-
-def check(ours: torch.Tensor, theirs: torch.Tensor, tolerance: float = 1e-2) -> None:
-    error = torch.dist(ours.float(), theirs.float()) / theirs.float().norm()
-    assert error < tolerance, f"the relative error is {error}"
-
-
-def peers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> dict[str, Callable[[], Any]]:
-    """Each in its own layout, heads first."""
-    arrays = [each.transpose(1, 2).contiguous() for each in (q, k, v)]
-
-    def run(backend: SDPBackend) -> torch.Tensor:
-        with sdpa_kernel(backend):
-            return F.scaled_dot_product_attention(
-                *arrays, is_causal=causal, enable_gqa=q.shape[2] != k.shape[2]
-            ).transpose(1, 2)
-
-    return {name: partial(run, backend) for name, backend in BACKENDS.items()}
-
-
-def paged(page: int, *arrays: torch.Tensor) -> list[torch.Tensor]:
-    """Caches with shuffled pages, and their table."""
-    batch, tokens = arrays[0].shape[:2]
-    width = -(-tokens // page)
-    table = torch.randperm(batch * width, device="cuda")
-    caches = [
-        F.pad(each, (0, 0, 0, 0, 0, -tokens % page)).view(batch * width, page, *each.shape[2:])
-        for each in arrays
-    ]
-    return [*[each[table.argsort()] for each in caches], table.view(batch, width).int()]
+def seconds(ways: Ways, batch: int = 1) -> dict[str, float]:
+    return medians(ways, rounds=11, warmup=2, batch=batch, cold_l2=True)
 
 
 def prefill() -> None:
     ratios: dict[str, list[float]] = {}
     for batch, heads, kv_heads, tokens, dim, causal in PREFILL:
-        arrays = [normal(batch, tokens, each, dim) for each in (heads, kv_heads, kv_heads)]
-        ways = {"ours": partial(ops.attention, *arrays, causal), **peers(*arrays, causal)}
-        check(ways["ours"](), ways["cuDNN"]())
-        if dim == 128:
-            codes = [each.to(torch.float8_e4m3fn) for each in arrays]
-            ways["FP8"] = partial(ops.attention, *codes, causal)
-            check(ways["FP8"](), ops.attention(*[each.bfloat16() for each in codes], causal), 4e-2)
-        times = seconds(ways)
-        flop = 4 * batch * heads * tokens**2 * dim / (1 + causal)
         case = f"b{batch} h{heads}/{kv_heads} s{tokens} d{dim} {'causal' * causal}"
-        record("prefill", case, times["ours"], {name: times[name] for name in BACKENDS})
-        line = f"{case:36}{flop / times['ours'] / 1e12:4.0f} TFLOP/s"
-        for name in list(ways)[1:]:
-            label = "in FP8" if name == "FP8" else name
-            ratios.setdefault(label, []).append((times[name] / times["ours"]) ** (-1 if name == "FP8" else 1))
-            line += f"  {ratios[label][-1]:.2f}x {label}"
-        print(line, flush=True)
+        with attempt(case):
+            arrays = [normal(batch, tokens, each, dim) for each in (heads, kv_heads, kv_heads)]
+            ways = {"ours": partial(ops.attention, *arrays, causal), **torch_ops.attention(*arrays, causal)}
+            check(ways["ours"](), ways["cuDNN"]())
+            if dim == 128:
+                codes = [each.to(E4M3) for each in arrays]
+                ways["FP8"] = partial(ops.attention, *codes, causal)
+                check(ways["FP8"](), ops.attention(*[each.bfloat16() for each in codes], causal), 4e-2)
+            times = seconds(ways)
+            flop = 4 * batch * heads * tokens**2 * dim / (1 + causal)
+            record("prefill", case, times["ours"], {name: times[name] for name in BACKENDS})
+            line = f"{case:36}{flop / times['ours'] / 1e12:4.0f} TFLOP/s"
+            for name in list(ways)[1:]:
+                label = "in FP8" if name == "FP8" else name
+                ratios.setdefault(label, []).append(
+                    (times[name] / times["ours"]) ** (-1 if name == "FP8" else 1)
+                )
+                line += f"  {ratios[label][-1]:.2f}x {label}"
+            print(line, flush=True)
     print(
         "geometric means:", ", ".join(f"{geometric_mean(each):.2f}x {name}" for name, each in ratios.items())
     )
@@ -127,7 +91,7 @@ def ragged() -> None:
         function = partial(ops.attention_varlen, *arrays, starts, starts, longest, longest, True)
         check(
             function()[None, -lengths[-1] :],
-            peers(*[each[None, -lengths[-1] :] for each in arrays], True)["FlashAttention-2"](),
+            torch_ops.attention(*[each[None, -lengths[-1] :] for each in arrays], True)["FlashAttention-2"](),
         )
         report(f"{count} sequences of up to {longest}", function, sum(each**2 / 2 for each in lengths))
 
@@ -149,19 +113,26 @@ def ragged() -> None:
 
 def decode() -> None:
     for batch, heads, kv_heads, tokens, page in DECODE:
-        q, k, v = (
-            normal(batch, 1, heads, 128),
-            normal(batch, tokens, kv_heads, 128),
-            normal(batch, tokens, kv_heads, 128),
-        )
-        ours = partial(ops.paged_attention, q, *paged(page, k, v), ints([tokens] * batch))
-        ways = {"ours": ours, "copy": partial(torch.empty_like(k).copy_, k), **peers(q, k, v, False)}
-        check(ours(), ways["FlashAttention-2"]())
-        times = seconds(ways)
         case = f"b{batch} h{heads}/{kv_heads} kv{tokens} pages of {page}"
-        record("decode", case, times["ours"], {name: times[name] for name in BACKENDS})
-        line = f"{case:36}{times['ours'] * 1e6:7.1f} µs {2 * k.nbytes / times['ours'] / 1e9:5.0f} GB/s"
-        print(line, *[f" {times[name] / times['ours']:.2f}x {name}" for name in list(ways)[1:]], flush=True)
+        with attempt(case):
+            q, k, v = (
+                normal(batch, 1, heads, 128),
+                normal(batch, tokens, kv_heads, 128),
+                normal(batch, tokens, kv_heads, 128),
+            )
+            ours = partial(ops.paged_attention, q, *paged(page, k, v), ints([tokens] * batch))
+            ways = {
+                "ours": ours,
+                "copy": partial(torch.empty_like(k).copy_, k),
+                **torch_ops.attention(q, k, v, False),
+            }
+            check(ours(), ways["FlashAttention-2"]())
+            times = seconds(ways)
+            record("decode", case, times["ours"], {name: times[name] for name in BACKENDS})
+            line = f"{case:36}{times['ours'] * 1e6:7.1f} µs {2 * k.nbytes / times['ours'] / 1e9:5.0f} GB/s"
+            print(
+                line, *[f" {times[name] / times['ours']:.2f}x {name}" for name in list(ways)[1:]], flush=True
+            )
 
 
 def mla() -> None:
@@ -197,8 +168,9 @@ def main() -> None:
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
     for name in sys.argv[1:] or GROUPS:
         print(f"-- {name}")
-        GROUPS[name]()
+        with attempt(name):
+            GROUPS[name]()
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

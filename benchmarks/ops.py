@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 
-import icffi
-from benchmarks.record import record
+from benchmarks import torch_ops
+from benchmarks.record import attempt, record, run
+from benchmarks.tensors import BF16, E4M3, F32, as_tuple, check, normal
+from benchmarks.timing import medians
 from icffi import ops
 
-BF16, F32, E4M3 = torch.bfloat16, torch.float32, torch.float8_e4m3fn
 ROWS = [(32768, 1024), (16384, 4096), (4096, 32768), (1024, 131072)]
 ODD_ROWS = [(65537, 1001), (16383, 4099), (2049, 50257), (513, 131071)]
 NORMS = {
     "softmax": (ops.softmax, lambda x: torch.softmax(x, -1), 0),
-    "rms_norm": (ops.rms_norm, lambda x, w: F.rms_norm(x, w.shape, w, 1e-6), 1),
-    "layer_norm": (ops.layer_norm, lambda x, w, b: F.layer_norm(x, w.shape, w, b), 2),
+    "rms_norm": (ops.rms_norm, torch_ops.rms_norm, 1),
+    "layer_norm": (ops.layer_norm, torch_ops.layer_norm, 2),
 }
 LARGE = 256e6  # bytes moved, from which a copy's bandwidth is the measure
 
@@ -36,50 +37,28 @@ class Case(NamedTuple):
     reads: int = 1  # how often any method must read the input
 
 
-def random(dtype: torch.dtype, *shapes: Any) -> Callable[[], tuple[torch.Tensor, ...]]:
-    return lambda: tuple(torch.randn(shape, device="cuda", dtype=dtype) for shape in shapes)
+def random(dtype: torch.dtype, *shapes: tuple[int, ...]) -> Callable[[], tuple[torch.Tensor, ...]]:
+    return lambda: tuple(normal(*shape, dtype=dtype) for shape in shapes)
 
 
 def label(name: str, dtype: torch.dtype, shape: tuple[int, ...]) -> str:
     return f"{name} {'bf16' if dtype == BF16 else 'f32'} {'x'.join(map(str, shape))}"
 
 
-def added_rms_norm(x: torch.Tensor, residual: torch.Tensor, w: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    total = x + residual
-    return F.rms_norm(total, w.shape, w, 1e-6), total
-
-
-def quantized(x: torch.Tensor, scaling: str) -> tuple[torch.Tensor, torch.Tensor]:
-    rows, columns = x.shape
-    blocks = {"tensor": x.shape, "row": (1, columns), "1x128": (1, 128), "128x128": (128, 128), "mx": (1, 32)}
-    down, across = blocks[scaling]
-    tiles = (
-        F.pad(x, (0, -columns % across, 0, -rows % down)).unflatten(1, (-1, across)).unflatten(0, (-1, down))
-    )
-    scales = tiles.abs().amax((1, 3), keepdim=True).double().div(448).float()
-    if scaling == "mx":
-        scales = scales.log2().ceil().exp2()
-    codes = (tiles.float() / scales).to(E4M3).flatten(2).flatten(0, 1)[:rows, :columns]
-    return codes, scales[:, 0, :, 0].to(torch.float8_e8m0fnu if scaling == "mx" else F32)
-
-
-def dequantized(codes: torch.Tensor, scales: torch.Tensor, scaling: str) -> torch.Tensor:
-    each = scales.float().repeat_interleave(32 if scaling == "mx" else 128, 1)[:, : codes.shape[1]]
-    return (codes.float() * each).to(BF16)
-
-
 def cases() -> Iterator[Case]:
     for name, (ours, peer, vectors) in NORMS.items():
         for shape in ROWS + ODD_ROWS:
-            yield Case(label(name, BF16, shape), random(BF16, shape, *[shape[1]] * vectors), ours, peer, True)
-        yield Case(label(name, F32, ROWS[1]), random(F32, ROWS[1], *[ROWS[1][1]] * vectors), ours, peer)
+            yield Case(
+                label(name, BF16, shape), random(BF16, shape, *[shape[1:]] * vectors), ours, peer, True
+            )
+        yield Case(label(name, F32, ROWS[1]), random(F32, ROWS[1], *[ROWS[1][1:]] * vectors), ours, peer)
     for shape in ROWS[1], ODD_ROWS[1]:
-        make = random(BF16, shape, shape, shape[1])
+        make = random(BF16, shape, shape, shape[1:])
         yield Case(
             label("rms_norm+residual", BF16, shape),
             make,
             lambda x, r, w: ops.rms_norm(x, w, residual=r),
-            added_rms_norm,
+            partial(torch_ops.added_norm, torch_ops.rms_norm),
         )
 
     for dtype, shape in (F32, (2**28,)), (F32, (2**26 + 1,)), (BF16, (2**27,)), (BF16, (2**27 - 3,)):
@@ -91,15 +70,15 @@ def cases() -> Iterator[Case]:
     for shape in (32768, 4096), (32767, 4099):
         yield Case(
             label("div", BF16, shape),
-            lambda s=shape: tuple(x.exp() for x in random(BF16, s, s)()),
+            lambda s=shape: (normal(*s).exp(), normal(*s).exp()),
             ops.div,
             torch.div,
         )
-        yield Case(label("add row", BF16, shape), random(BF16, shape, shape[1]), ops.add, torch.add)
+        yield Case(label("add row", BF16, shape), random(BF16, shape, shape[1:]), ops.add, torch.add)
         yield Case(label("mul column", BF16, shape), random(BF16, shape, (shape[0], 1)), ops.mul, torch.mul)
         yield Case(
             label("contiguous [:, 8:]", BF16, shape),
-            lambda s=shape: (random(BF16, s)()[0][:, 8:],),
+            lambda s=shape: (normal(*s)[:, 8:],),
             ops.contiguous,
             torch.Tensor.contiguous,
         )
@@ -118,7 +97,7 @@ def cases() -> Iterator[Case]:
                 name, random(old, shape), partial(ops.cast, dtype=new), partial(torch.Tensor.to, dtype=new)
             )
         for scaling in "tensor", "row", "1x128", "128x128", "mx":
-            ours, peer = partial(ops.quantize, scaling=scaling), partial(quantized, scaling=scaling)
+            ours, peer = partial(ops.quantize, scaling=scaling), partial(torch_ops.quantize, scaling=scaling)
             yield Case(
                 label(f"quantize {scaling}", BF16, shape),
                 random(BF16, shape),
@@ -129,11 +108,11 @@ def cases() -> Iterator[Case]:
         for scaling in "1x128", "mx":
             ours, peer = (
                 partial(ops.dequantize, scaling=scaling, dtype=BF16),
-                partial(dequantized, scaling=scaling),
+                partial(torch_ops.dequantize, scaling=scaling),
             )
             yield Case(
                 label(f"dequantize {scaling}", BF16, shape),
-                lambda s=shape, how=scaling: ops.quantize(*random(BF16, s)(), how),
+                lambda s=shape, how=scaling: ops.quantize(normal(*s), how),
                 ours,
                 peer,
             )
@@ -147,10 +126,6 @@ def cases() -> Iterator[Case]:
             )
 
 
-def as_tuple(results: Any) -> tuple[torch.Tensor, ...]:
-    return results if isinstance(results, tuple) else (results,)
-
-
 def compiled(case: Case) -> Callable[..., Any]:
     torch.compiler.reset()
     return torch.compile(case.peer, dynamic=False, fullgraph=True)
@@ -161,10 +136,9 @@ def measure(case: Case, rounds: int = 11) -> tuple[int, dict[str, float]]:
     inputs = case.make()
     results = as_tuple(case.ours(*inputs))
     for ours, peer in zip(results, as_tuple(case.peer(*inputs)), strict=True):
-        error = torch.dist(ours.float().flatten(), peer.float().flatten()) / peer.float().norm()
-        assert error < (1e-4 if ours.dtype == F32 else 5e-3), f"{case.name}: the relative error is {error}"
+        check(ours, peer, 1e-4 if ours.dtype == F32 else 5e-3)
     nbytes = case.reads * sum(each.nbytes for each in inputs) + sum(each.nbytes for each in results)
-    source = torch.randn(nbytes // 8, device="cuda")
+    source = normal(nbytes // 8, dtype=F32)
     ways = {
         "ours": partial(case.ours, *inputs),
         "copy": partial(torch.empty_like(source).copy_, source),
@@ -173,29 +147,29 @@ def measure(case: Case, rounds: int = 11) -> tuple[int, dict[str, float]]:
     if case.is_compiled:
         ways["compile"] = partial(compiled(case), *inputs)
     # Clearing the cache leaves it full of lines to write back. A batch spreads that cost, and the events'.
-    timings = icffi.benchmark(ways, rounds=rounds, warmup=2, batch=4, cold_l2=True)
-    return nbytes, {name: timing.median for name, timing in timings.items()}
+    return nbytes, medians(ways, rounds=rounds, warmup=2, batch=4, cold_l2=True)
 
 
 def report_bandwidth(chosen: list[Case]) -> None:
     print(f"{'':44} {'µs':>7} {'GB/s':>6} {'of copy':>8} {'eager':>7} {'compile':>8}")
     shares, against = [], {"eager": [], "compile": []}
     for case in chosen:
-        nbytes, seconds = measure(case)
-        record(
-            "ops",
-            case.name,
-            seconds["ours"],
-            {f"torch {name}": seconds[name] for name in against if name in seconds},
-        )
-        speedups = {name: each / seconds["ours"] for name, each in seconds.items()}
-        line = f"{case.name:44} {seconds['ours'] * 1e6:7.1f} {nbytes / seconds['ours'] / 1e9:6.0f}"
-        line += f" {speedups['copy']:8.0%} {speedups['eager']:6.2f}x"
-        print(line + (f" {speedups['compile']:7.2f}x" if case.is_compiled else ""), flush=True)
-        if nbytes >= LARGE:
-            shares.append(speedups["copy"])
-        for peer in against if case.is_compiled else ():
-            against[peer].append(speedups[peer])
+        with attempt(case.name):
+            nbytes, seconds = measure(case)
+            record(
+                "ops",
+                case.name,
+                seconds["ours"],
+                {f"torch {name}": seconds[name] for name in against if name in seconds},
+            )
+            speedups = {name: each / seconds["ours"] for name, each in seconds.items()}
+            line = f"{case.name:44} {seconds['ours'] * 1e6:7.1f} {nbytes / seconds['ours'] / 1e9:6.0f}"
+            line += f" {speedups['copy']:8.0%} {speedups['eager']:6.2f}x"
+            print(line + (f" {speedups['compile']:7.2f}x" if case.is_compiled else ""), flush=True)
+            if nbytes >= LARGE:
+                shares.append(speedups["copy"])
+            for peer in against if case.is_compiled else ():
+                against[peer].append(speedups[peer])
     if shares:
         print(
             f"of a copy, from 256 MB on: least {min(shares):.0%}, geometric mean {geometric_mean(shares):.0%}"
@@ -209,7 +183,7 @@ def report_bandwidth(chosen: list[Case]) -> None:
 
 def report_host_time() -> None:
     """The calls cycle through several sets of arrays, as a program's would."""
-    sets = [random(F32, 1024, 1024, 1024)() for _ in range(8)] * 50
+    sets = [[normal(1024, dtype=F32) for _ in range(3)] for _ in range(8)] * 50
 
     def filling(function: Callable[..., Any]) -> None:
         for a, b, out in sets:
@@ -223,9 +197,7 @@ def report_host_time() -> None:
     assert all(torch.equal(out, a + b) and torch.equal(ops.add(a, b), out) for a, b, out in sets)
     for calls in filling, allocating:
         ways = {"ours": partial(calls, ops.add), "torch": partial(calls, torch.add)}
-        ours, peer = (
-            each.median / len(sets) * 1e6 for each in icffi.benchmark(ways, rounds=31, clock="host").values()
-        )
+        ours, peer = (each / len(sets) * 1e6 for each in medians(ways, rounds=31, clock="host").values())
         record("ops", f"host time of add, {calls.__name__}", ours / 1e6, {"torch": peer / 1e6})
         print(f"add of 1,024, {calls.__name__}: {ours:.2f} host µs; torch {peer:.2f}; {peer / ours:.2f}x")
 
@@ -240,4 +212,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

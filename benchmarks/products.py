@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 
-import icffi
-from benchmarks.record import record
+from benchmarks import torch_ops
+from benchmarks.record import attempt, record, run
+from benchmarks.tensors import check, normal
+from benchmarks.timing import Ways, call_each, medians
 from icffi import ops
 
-BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
 # M, N and K of x[M, K] @ weight[N, K].T
 LINEAR = {
     "square": [(4096, 4096, 4096), (8192, 8192, 8192), (2048, 2048, 2048)],
@@ -59,11 +60,7 @@ class Case(NamedTuple):
     name: str
     flop: int
     ours: Callable[[], Any]
-    peers: dict[str, Callable[[], Any]]  # the first also gives the right answer
-
-
-def random(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, device="cuda", dtype=BF16)
+    peers: Ways  # the first also gives the right answer
 
 
 def each_of(table: dict[str, list[Any]]) -> Iterator[tuple[str, Any]]:
@@ -80,9 +77,9 @@ def matmul() -> Iterator[Case]:
         )
 
     for model, (m, n, k) in each_of(LINEAR):
-        yield case(f"{model} {m}x{n}x{k}", random(m, k), random(n, k).T)
+        yield case(f"{model} {m}x{n}x{k}", normal(m, k), normal(n, k).T)
     for model, (a, b) in each_of(PLAIN):
-        yield case(f"{model} {a} @ {b}", random(*a), random(*b))
+        yield case(f"{model} {a} @ {b}", normal(*a), normal(*b))
 
 
 def scaled(scalings: tuple[str, str]) -> Iterator[Case]:
@@ -90,33 +87,20 @@ def scaled(scalings: tuple[str, str]) -> Iterator[Case]:
         if scalings[0] == "1x128" and m % 4:  # cuBLASLt refuses those.
             continue
         (a, scale_a), (w, scale_w) = (
-            ops.quantize(random(m, k), scalings[0]),
-            ops.quantize(random(n, k), scalings[1]),
+            ops.quantize(normal(m, k), scalings[0]),
+            ops.quantize(normal(n, k), scalings[1]),
         )
-        # cuBLASLt wants a's scales column-major.
-        theirs = scale_a.T.contiguous().T if scale_a.ndim else scale_a
-        scale_b = scale_w.T if scale_w.ndim else scale_w
-        peer = partial(torch._scaled_mm, a, w.T, theirs, scale_b, out_dtype=BF16)
-        yield Case(
-            f"{model} {m}x{n}x{k}",
-            2 * m * n * k,
-            partial(ops.scaled_matmul, a, w.T, scale_a, scale_b),
-            {"cuBLASLt": peer},
-        )
-
-
-def quantized_product(a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    product = a @ b
-    scales = product.abs().amax((1, 2)).float() / 448
-    return (product / scales[:, None, None]).to(E4M3), scales
+        arrays = a, w.T, scale_a, scale_w.T if scale_w.ndim else scale_w
+        peers = {"cuBLASLt": torch_ops.scaled_matmul(*arrays)}
+        yield Case(f"{model} {m}x{n}x{k}", 2 * m * n * k, partial(ops.scaled_matmul, *arrays), peers)
 
 
 def matmul_quantize() -> Iterator[Case]:
     for batch, m in (4096, 256), (8192, 128), (16384, 64), (512, 256), (3001, 200):
-        arrays = random(batch, m, 128), random(128, 128)
+        arrays = normal(batch, m, 128), normal(128, 128)
         torch.compiler.reset()
-        compiled = torch.compile(quantized_product, dynamic=False)
-        peers = {"eager": partial(quantized_product, *arrays), "compile": partial(compiled, *arrays)}
+        compiled = torch.compile(torch_ops.matmul_quantize, dynamic=False)
+        peers = {"eager": partial(torch_ops.matmul_quantize, *arrays), "compile": partial(compiled, *arrays)}
         yield Case(
             f"{batch}x{m}x128x128", 2 * batch * m * 128 * 128, partial(ops.matmul_quantize, *arrays), peers
         )
@@ -125,8 +109,8 @@ def matmul_quantize() -> Iterator[Case]:
 def conv() -> Iterator[Case]:
     torch.backends.cudnn.benchmark = True
     for model, (images, channels, extents, filters, taps, stride) in each_of(CONVOLUTIONS):
-        x = random(images, *extents, channels).movedim(-1, 1)
-        weight, bias = random(filters, *[taps] * len(extents), channels).movedim(-1, 1), random(filters)
+        x = normal(images, *extents, channels).movedim(-1, 1)
+        weight, bias = normal(filters, *[taps] * len(extents), channels).movedim(-1, 1), normal(filters)
         ours, theirs = (ops.conv2d, F.conv2d) if len(extents) == 2 else (ops.conv3d, F.conv3d)
         with_bias = partial(theirs, x, weight, bias, stride, taps // 2)
         peers = {
@@ -147,44 +131,33 @@ GROUPS = {
 }
 
 
-def check(case: Case) -> None:
-    results = case.ours(), next(iter(case.peers.values()))()
-    for ours, peer in zip(*[each if isinstance(each, tuple) else (each,) for each in results], strict=True):
-        error = torch.dist(ours.float(), peer.float()) / peer.float().norm()
-        assert error < 1e-2, f"{case.name}: the relative error is {error}"
-
-
 def report(title: str, cases: Iterator[Case]) -> None:
     print(f"-- {title}")
     ratios: dict[str, list[float]] = {}
     for case in cases:
-        check(case)
-        timings = icffi.benchmark({"ours": case.ours, **case.peers}, rounds=15, cold_l2=True)
-        seconds = timings["ours"].median
-        record(title, case.name, seconds, {peer: timings[peer].median for peer in case.peers})
-        line = f"{case.name:52} {seconds * 1e6:8.1f} µs {case.flop / seconds / 1e12:5.0f} TFLOP/s"
-        for peer in case.peers:
-            ratios.setdefault(peer, []).append(timings[peer].median / seconds)
-            line += f" {ratios[peer][-1]:5.2f}x {peer}"
-        print(line, flush=True)
+        with attempt(f"{title} {case.name}"):
+            check(case.ours(), next(iter(case.peers.values()))())
+            times = medians({"ours": case.ours, **case.peers}, rounds=15, cold_l2=True)
+            seconds = times.pop("ours")
+            record(title, case.name, seconds, times)
+            line = f"{case.name:52} {seconds * 1e6:8.1f} µs {case.flop / seconds / 1e12:5.0f} TFLOP/s"
+            for peer, theirs in times.items():
+                ratios.setdefault(peer, []).append(theirs / seconds)
+                line += f" {ratios[peer][-1]:5.2f}x {peer}"
+            print(line, flush=True)
     for peer, each in ratios.items():
         print(f"against {peer}: geometric mean {geometric_mean(each):.2f}x, least {min(each):.2f}x")
 
 
 def report_host_time() -> None:
-    def calls(function: Callable[..., Any], sets: list[Any]) -> None:
-        for a, b in sets:
-            function(a, b)
-
     for name, make in {
-        "a @ b": lambda: (random(64, 64), random(64, 64)),
-        "x[B, T, K] @ weight.T": lambda: (random(4, 8, 128), random(256, 128).T),
+        "a @ b": lambda: (normal(64, 64), normal(64, 64)),
+        "x[B, T, K] @ weight.T": lambda: (normal(4, 8, 128), normal(256, 128).T),
     }.items():
         sets = [make() for _ in range(8)] * 25
-        ways = {"ours": partial(calls, ops.matmul, sets), "torch": partial(calls, torch.matmul, sets)}
-        ours, peer = (
-            each.median / len(sets) * 1e6 for each in icffi.benchmark(ways, rounds=21, clock="host").values()
-        )
+        check(ops.matmul(*sets[0]), torch.matmul(*sets[0]))
+        ways = {"ours": partial(call_each, ops.matmul, sets), "torch": partial(call_each, torch.matmul, sets)}
+        ours, peer = (each / len(sets) * 1e6 for each in medians(ways, rounds=21, clock="host").values())
         record("matmul", f"host time of {name}", ours / 1e6, {"torch": peer / 1e6})
         print(f"{name}: {ours:.2f} host µs; torch.matmul {peer:.2f}; {peer / ours:.2f}x")
 
@@ -192,8 +165,9 @@ def report_host_time() -> None:
 def main() -> None:
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
     for name in sys.argv[1:] or ["host", *GROUPS]:
-        report_host_time() if name == "host" else report(name, GROUPS[name]())
+        with attempt(name):
+            report_host_time() if name == "host" else report(name, GROUPS[name]())
 
 
 if __name__ == "__main__":
-    main()
+    run(main)
