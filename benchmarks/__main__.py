@@ -10,7 +10,8 @@ import tempfile
 from pathlib import Path
 
 import icffi
-from benchmarks.record import ROWS_VARIABLE, SEED_VARIABLE
+from benchmarks.record import ROWS_VARIABLE
+from benchmarks.sizes import SEED_VARIABLE
 
 NAMES = ["launch", "dispatch_types", "interop", "runtime", "host_arrays", "ops", "products", "attention"]
 NAMES += ["unseen", "build_time", "many_kernels", "cpu_target"]

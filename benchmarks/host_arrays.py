@@ -8,15 +8,16 @@ import numpy as np
 import torch
 
 import icffi
+from benchmarks import peers
 from benchmarks.record import record
+from benchmarks.timing import medians
 
 TRANSFER_BYTES = 256 << 20
 
 
 def report(title: str, functions: dict[str, Callable[[], Any]], nbytes: int) -> None:
     rounds, batch = (7, 1) if nbytes > 64 << 20 else (15, 2) if nbytes > 2 << 20 else (21, 20)
-    timings = icffi.benchmark(functions, rounds=rounds, warmup=1, batch=batch, clock="host")
-    seconds = {name: timing.median for name, timing in timings.items()}
+    seconds = medians(functions, rounds=rounds, warmup=1, batch=batch, clock="host")
     ratio = min(seconds["CuPy"], seconds["torch"]) / seconds["icffi"]
     record("NumPy arrays", title, seconds["icffi"], {name: seconds[name] for name in ("CuPy", "torch")})
     times = "  ".join(f"{name} {each * 1e6:9.1f} µs" for name, each in seconds.items())
@@ -26,12 +27,8 @@ def report(title: str, functions: dict[str, Callable[[], Any]], nbytes: int) -> 
 def add(size: int, title: str) -> None:
     a, b = np.random.default_rng(size).random((2, size), np.float32)
     out, expected = np.empty_like(a), a + b
-    out_tensor, kernel = torch.from_numpy(out), icffi.builtin.vector_add_f32
-    functions = {
-        "icffi": lambda: kernel(a, b, out),
-        "CuPy": lambda: (cupy.asarray(a) + cupy.asarray(b)).get(out=out),
-        "torch": lambda: out_tensor.copy_(torch.from_numpy(a).cuda() + torch.from_numpy(b).cuda()),
-    }
+    kernel = icffi.builtin.vector_add_f32
+    functions = {"icffi": lambda: kernel(a, b, out), **peers.numpy_adds(a, b, out)}
     for name, function in functions.items():
         out[:] = np.nan
         function()

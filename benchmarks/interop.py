@@ -1,21 +1,19 @@
 """A launch of out = a + b from CuPy, torch.compile and jax.jit, beside the same kernel registered by hand:
 python -m benchmarks.interop [cupy] [torch] [jax]"""
 
-import ctypes
 import os
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import icffi
 from benchmarks import peers
-from benchmarks.record import record
+from benchmarks.record import attempt, record, run
+from benchmarks.timing import call_each
 
-REGISTERED = Path(__file__).parent / "registered"
 SIZE, ROUNDS = 1024, 61
 CHAINS = (1, 16)  # launches in one compiled function
 
@@ -35,34 +33,31 @@ def report(title: str, cases: dict[str, Callable[[], object]], launches: int) ->
         print(f"{name:44} {timing.median / launches * 1e6:8.2f} µs  {timing.median / own:5.2f}x icffi's")
 
 
-def repeated(function: Callable[..., Any], argument_sets: list[Any]) -> Any:
-    for arguments in argument_sets:
-        result = function(*arguments)
-    return result
-
-
 def compare_cupy(lib: icffi.Library) -> None:
     import cupy
 
     rng = np.random.default_rng(0)
     sets = [tuple(cupy.asarray(rng.random((3, SIZE), "float32"))) for _ in range(8)] * 50
     raw = [((4,), (256,), (*arrays, np.uint64(SIZE))) for arrays in sets]
-    cases = {"icffi": partial(repeated, lib.add, sets), "RawKernel": partial(repeated, peers.cupy_add(), raw)}
+    cases = {
+        "icffi": partial(call_each, lib.add, sets),
+        "RawKernel": partial(call_each, peers.cupy_add(), raw),
+    }
     for name, stream in {"default": cupy.cuda.Stream.null, "side": cupy.cuda.Stream()}.items():
         with stream:
-            for run in cases.values():
+            for batch in cases.values():
                 for _, _, out in sets[:8]:
                     out.set(np.full(SIZE, np.nan, "float32"))
-                run()
+                batch()
                 assert all(np.array_equal(out.get(), a.get() + b.get()) for a, b, out in sets[:8])
-            unlaunched = {"icffi, dispatch alone": partial(repeated, lib.check_only, sets)}
+            unlaunched = {"icffi, dispatch alone": partial(call_each, lib.check_only, sets)}
             report(f"CuPy arrays, {name} stream", cases | unlaunched, len(sets))
 
 
 def torch_op_in_cpp() -> Any:
     import torch.utils.cpp_extension
 
-    torch.utils.cpp_extension.load("in_cpp", [str(REGISTERED / "torch_add.cu")], is_python_module=False)
+    torch.utils.cpp_extension.load("in_cpp", [str(peers.REGISTERED / "torch_add.cu")], is_python_module=False)
     torch.library.register_fake("in_cpp::add", lambda a, b, out: None)
     return torch.ops.in_cpp.add.default
 
@@ -102,26 +97,16 @@ def compare_torch(lib: icffi.Library) -> None:
         for name, add in ops.items():
             function = compiled_chain(add, length)
             assert torch.equal(function(a, b), a + length * b), name
-            cases[name] = partial(repeated, function, [(a, b)] * (320 // length))
+            cases[name] = partial(call_each, function, [(a, b)] * (320 // length))
         report(f"torch.compile, {length} to a function", cases, 320)
-
-
-def xla_handler() -> Any:
-    import jax
-
-    built = icffi.load(REGISTERED / "xla_add.cu", include=[jax.ffi.include_dir()], target="cuda")
-    return jax.ffi.pycapsule(ctypes.CDLL(built.path).xla_add)
 
 
 def compare_jax(lib: icffi.Library) -> None:
     import jax
 
-    jax.ffi.register_ffi_target("by_hand", xla_handler(), platform="CUDA")
     ops = {
         "icffi": icffi.interop.jax.wrap(lib.add, outputs="a"),
-        "an FFI handler in C++, <<<>>>": jax.ffi.ffi_call(
-            "by_hand", jax.ShapeDtypeStruct((SIZE,), "float32")
-        ),
+        "an FFI handler in C++, <<<>>>": peers.xla_add(SIZE),
     }
 
     def chain(add: Any, length: int, a: jax.Array, b: jax.Array) -> jax.Array:
@@ -130,7 +115,7 @@ def compare_jax(lib: icffi.Library) -> None:
         return a
 
     def to_the_end(function: Any, calls: int) -> None:
-        repeated(function, [(a, b)] * calls).block_until_ready()
+        call_each(function, [(a, b)] * calls).block_until_ready()
 
     a, b = (jax.numpy.asarray(np.arange(SIZE, dtype="float32") + start) for start in (1, 2))
     for length in CHAINS:
@@ -148,8 +133,9 @@ def main() -> None:
     lib = icffi.load(peers.KERNELS, target="cuda")
     print(icffi.Device().name)
     for name in sys.argv[1:] or comparisons:
-        comparisons[name](lib)
+        with attempt(name):
+            comparisons[name](lib)
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

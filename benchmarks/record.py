@@ -2,15 +2,13 @@
 
 import json
 import os
-import random
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-ROWS_VARIABLE, SEED_VARIABLE = "ICFFI_BENCHMARK_ROWS", "ICFFI_BENCHMARK_SEED"
-SEED = int(os.environ.get(SEED_VARIABLE, random.randrange(10**6)))
+ROWS_VARIABLE = "ICFFI_BENCHMARK_ROWS"
 _failures: list[str] = []
 
 
@@ -23,6 +21,17 @@ def record(feature: str, case: str, seconds: float, peers: Mapping[str, float]) 
     """The ratio is the best peer's time over ours."""
     ratio = min(peers.values()) / seconds if peers else None
     write_row(feature=feature, case=case, seconds=seconds, peers=dict(peers), ratio=ratio)
+
+
+def report(feature: str, case: str, seconds: float, peers: Mapping[str, float]) -> None:
+    """Records the row, and prints it."""
+    record(feature, case, seconds, peers)
+    ratios = "".join(f" {each / seconds:6.2f}x {name}" for name, each in peers.items())
+    print(f"{f'{feature}: {case}':68} {shown(seconds):>9}{ratios}", flush=True)
+
+
+def shown(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
 
 
 @contextmanager

@@ -62,16 +62,12 @@ def chain() -> None:
         for _ in range(CHAIN):
             tvm_add(total, step, total)
 
-    graph = torch.cuda.CUDAGraph()
-    torch.add(total, step, out=total)
-    with torch.cuda.graph(graph):
-        for _ in range(CHAIN):
-            torch.add(total, step, out=total)
+    replay = peers.torch_graph(lambda: [torch.add(total, step, out=total) for _ in range(CHAIN)])
     with icffi.Pipeline() as pipe:
         for _ in range(CHAIN):
             icffi.builtin.vector_add_f32(total, step, total)
 
-    cases: dict[str, Function] = {"tvm-ffi": launch_each, "torch's graph": graph.replay, "icffi": pipe.run}
+    cases: dict[str, Function] = {"tvm-ffi": launch_each, "torch's graph": replay, "icffi": pipe.run}
     for name, run in cases.items():
         total.zero_()
         run()

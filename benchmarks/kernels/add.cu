@@ -13,6 +13,14 @@ ICFFI_KERNEL(add)(LaunchParams p, In<float> a, In<float> b, Overwrite<float> out
   return icffi::launch(icffi::cover(p, out.len), add_kernel, a.ptr, b.ptr, out.ptr, out.len);
 }
 
+struct Operands {
+  In<float> a, b;
+  Overwrite<float> out;
+};
+ICFFI_STRUCT(Operands, a, b, out)
+
+ICFFI_KERNEL(add_struct)(LaunchParams p, Operands sum) { return icffi_add(p, sum.a, sum.b, sum.out); }
+
 ICFFI_KERNEL(add_strided)(LaunchParams p, In<float> a, In<float> b, Overwrite<float> out) {
   ICFFI_REQUIRE(a.len == out.len && b.len == out.len);
   return icffi::launch(icffi::cover_strided(p, out.len), add_strided_kernel, a.ptr, b.ptr, out.ptr, out.len);
