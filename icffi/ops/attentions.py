@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from icffi.errors import ArgumentTypeError
@@ -142,6 +143,6 @@ def mla_decode(
     job = Attention(latent, DENSE)
     if job.q.item_size != 2:
         raise ArgumentTypeError(f"takes float16, bfloat16; got {job.q.dtype}")
-    job.set_latent_keys(*_parts("kv_cache", kv_cache), q_rope, v_dim)
+    job.set_latent_keys(*_parts("kv_cache", kv_cache), q_rope, operator.index(v_dim))
     job.set_pages(block_table, cache_seqlens)
     return job.run(causal, softmax_scale, return_lse, None, out)

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.icffi.abi.c_types import HOST
 from cython.cimports.icffi.ops.operands import read_operand, running_kind
+from cython.cimports.icffi.ops.replays import take_recorder
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.ops import frameworks
 from icffi.ops.layouts import Shape, layouts
 from icffi.ops.libraries import find_kernel
 from icffi.ops.operands import Operand, symbolic_operand
+from icffi.ops.replays import Recorder
 from icffi.runtime.backend import TARGETS
 
 
@@ -24,13 +26,14 @@ class Call:
         lead: Operand
 
     def __init__(self) -> None:
+        self.recorder: Recorder | None = take_recorder()
         self.inputs: list[Operand] = []
         self.outputs: list[Operand] = []  # as the caller gets them
         self.deliveries: list[tuple[Operand, Operand]] = []
 
     def input(self, name: str, array: Any, like: Operand | None = None) -> Operand:
         """`like` is an input whose dtype it must have."""
-        operand = _read(name, array, False)
+        operand = self.read(name, array, False)
         if like is not None and operand.dtype != like.dtype:
             raise _unlike(name, f"{like.dtype} too", operand.dtype)
         if self.lead is None or (self.lead.kind == HOST and operand.kind != HOST):
@@ -69,7 +72,7 @@ class Call:
         if out is None:
             self.outputs.append(self.new(shape, dtype))
             return self.outputs[-1]
-        operand = _read(name, out, True)
+        operand = self.read(name, out, True)
         if operand.dtype != dtype and (dtype, operand.dtype) != (frameworks.PAIRS, "uint8"):
             raise ArgumentTypeError(f"{name} must be {dtype}, got {operand.dtype}")
         if operand.shape != shape:
@@ -90,18 +93,45 @@ class Call:
         return self.deliveries[-1][0]
 
     def new(self, shape: Shape, dtype: str) -> Operand:
-        lead = self.lead
-        array = lead.framework.empty(shape, dtype, lead.array, lead.kind, lead.device)
-        if lead.framework.is_symbolic:
-            return symbolic_operand(array, lead.framework, lead.kind)
-        return cython.cast(Operand, read_operand(array, True))
+        array = self.make(shape, dtype, self.lead, False)
+        if self.lead.framework.is_symbolic:
+            return symbolic_operand(array, self.lead.framework, self.lead.kind)
+        return self.read("a new array", array, True)
+
+    def channels_last(self, shape: Shape, like: Operand) -> Any:
+        """A new array whose second axis is the dense one, if that is so of `like`; else None."""
+        ask = like.framework.is_channels_last
+        answer = ask(like.array)
+        if self.recorder is not None:  # A contiguous array with one channel may say either.
+            self.recorder.note_question(ask, like, answer)
+        return self.make(shape, like.dtype, like, True) if answer else None
+
+    def make(self, shape: Shape, dtype: str, like: Operand, is_channels_last: bool) -> Any:
+        maker = like.framework.maker(shape, dtype, type(like.array), like.kind, like.device, is_channels_last)
+        array = maker(like.array)
+        if self.recorder is not None:
+            self.recorder.note_made(maker, like, array)
+        return array
+
+    def read(self, name: str, array: Any, writes: bool) -> Operand:
+        try:
+            operand: Operand = read_operand(array, writes)
+        except (ArgumentTypeError, ArgumentValueError) as error:
+            error.args = (f"{name} {error}",)
+            raise
+        if self.recorder is not None:
+            self.recorder.note_operand(operand)
+        return operand
 
     def run(self, family: str, name: str, dtype: str | None, *arguments: Any) -> None:
         """Calls the wrapper `<name>_<dtype>` of kernels/<family>."""
         if self.lead.kind != HOST and self.lead.kind not in TARGETS:
             raise ArgumentValueError(f"cannot run on DLPack device type {self.lead.kind}")
         target = TARGETS[running_kind() if self.lead.kind == HOST else self.lead.kind]
-        self.lead.framework.launch(find_kernel(family, name, dtype, target), arguments)
+        kernel = find_kernel(family, name, dtype, target)
+        self.lead.framework.launch(kernel, arguments)
+        if self.recorder is not None:
+            self.recorder.note_launch(kernel, arguments)
 
     def copy(self, source: Operand, out: Operand, order: Shape | None = None) -> None:
         """With the source's axes in `order`."""
@@ -123,20 +153,14 @@ class Call:
             self.lead.framework.result(cython.cast(Operand, each).array, self.lead.array)
             for each in self.outputs
         ]
-        return results[0] if len(results) == 1 else tuple(results)
+        result = results[0] if len(results) == 1 else tuple(results)
+        if self.recorder is not None:
+            self.recorder.note_result(result)
+        return result
 
 
 def _unlike(name: str, wanted: str, got: str) -> ArgumentTypeError:
     return ArgumentTypeError(f"{name} must be {wanted}, got {got}: nothing is converted, so cast it")
-
-
-def _read(name: str, array: Any, writes: bool) -> Operand:
-    try:
-        operand: Operand = read_operand(array, writes)
-    except (ArgumentTypeError, ArgumentValueError) as error:
-        error.args = (f"{name} {error}",)
-        raise
-    return operand
 
 
 def pair_of(out: Any) -> tuple[Any, Any]:

@@ -101,7 +101,7 @@ def _conv(
     bias = call.vector("bias", bias, filters.shape[0], dtype, "the filters")
     result_shape = (shape[0], filters.shape[0], *extents)
     if out is None and images.kind == filters.kind:
-        out = images.framework.channels_last(result_shape, images.array)
+        out = call.channels_last(result_shape, images)
     result = call.output(out, result_shape, dtype)
 
     order = (0, *range(2, rank + 2), 1)

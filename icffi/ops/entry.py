@@ -8,6 +8,7 @@ from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
+from icffi.ops.replays import call_op
 
 Array = Any  # NumPy, torch, CuPy, JAX or icffi.DeviceArray
 Shortcut = Callable[[tuple[Any, ...], Any], Any]
@@ -23,7 +24,6 @@ def op(function: Callable[P, R], shortcut: Shortcut | None = None) -> Callable[P
     `shortcut(args, out)` is tried first, and returns None for a call that is not for it.
     """
     name = function.__name__
-    general: Callable[..., Any] = function
 
     def entry(*args: Any, out: Any = None, **keywords: Any) -> Any:
         if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
@@ -33,7 +33,7 @@ def op(function: Callable[P, R], shortcut: Shortcut | None = None) -> Callable[P
         if shortcut is not None and not keywords and (result := shortcut(args, out)) is not None:
             return result
         try:
-            return general(*args, out=out, **keywords)
+            return call_op(function, args, out, keywords)
         except (ArgumentTypeError, ArgumentValueError) as error:
             error.args = (f"ops.{name}: {error}",)
             raise

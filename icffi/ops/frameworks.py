@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -16,7 +16,9 @@ from icffi.launch.readers import is_instance_of
 from icffi.ops.layouts import Shape, dense_strides
 from icffi.runtime.array import DeviceArray, empty
 from icffi.runtime.backend import KINDS, TARGETS
+from icffi.runtime.stream import device_state
 
+Maker = Callable[[Any], Any]
 PAIRS = "float4_e2m1fn_x2"  # torch's dtype; the other frameworks hold such pairs as uint8
 HALVES, E4M3 = ("float16", "bfloat16"), "float8_e4m3fn"
 
@@ -52,14 +54,20 @@ class Framework:
 
     is_symbolic = False  # its arrays have a shape and a dtype, but no address to give
 
-    def empty(self, shape: Shape, dtype: str, like: Any, kind: int, device: int) -> Any:
+    @staticmethod
+    def maker(
+        shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
+    ) -> Maker:
+        """A function that makes such an array, given one of `like_type` on that device. It holds no array."""
+        item = numpy_dtype(dtype)
         if kind not in TARGETS:
-            return np.empty(shape, numpy_dtype(dtype))
-        return empty(shape, numpy_dtype(dtype), device=device, target=TARGETS[kind])
+            return lambda _: np.empty(shape, item)
+        state = device_state(kind, device)
+        return lambda _: empty(shape, item, device=state)
 
-    def channels_last(self, shape: Shape, like: Any) -> Any:
-        """A new array whose second axis is the dense one, if that is so of `like`; else None."""
-        return None
+    def is_channels_last(self, array: Any) -> bool:
+        """Whether its second axis is the dense one, and `maker` can make it so."""
+        return False
 
     def span(self, array: Any, first: int, length: int) -> Any:
         """The run of memory that a view's elements lie in, from `first` elements after the view's start."""
@@ -89,22 +97,34 @@ def _torch_allocator() -> tuple[Any, Any, Any]:
     return allocate, allocate and torch.Tensor, current_device
 
 
-_dense_strides = lru_cache(1024)(dense_strides)
+def _channels_last_strides(shape: Shape) -> Shape:
+    *strides, _ = dense_strides((shape[0], *shape[2:], shape[1]))
+    return strides[0], 1, *strides[1:]
+
+
+def _torch_maker(
+    shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
+) -> Maker:
+    item = _torch_dtype(dtype)
+
+    def make(like: Any) -> Any:
+        if is_channels_last:
+            return like.new_empty_strided(shape, _channels_last_strides(shape))
+        return like.new_empty(shape, dtype=item)
+
+    if kind == KINDS["cuda"]:
+        allocate, made, current_device = _torch_allocator()
+        if like_type is made:
+            strides = _channels_last_strides(shape) if is_channels_last else dense_strides(shape)
+            return lambda like: allocate(shape, strides, item) if current_device() == device else make(like)
+    return make
 
 
 class Torch(Framework):
-    def empty(self, shape: Shape, dtype: str, like: Any, kind: int, device: int) -> Any:
-        if kind == KINDS["cuda"]:
-            allocate, made, current_device = _torch_allocator()
-            if type(like) is made and device == current_device():
-                return allocate(shape, _dense_strides(shape), _torch_dtype(dtype))
-        return like.new_empty(shape, dtype=_torch_dtype(dtype))
+    maker: Any = staticmethod(lru_cache(1024)(_torch_maker))
 
-    def channels_last(self, shape: Shape, like: Any) -> Any:
-        if like.stride(1) != 1:
-            return None
-        *strides, _ = dense_strides((shape[0], *shape[2:], shape[1]))
-        return like.new_empty_strided(shape, (strides[0], 1, *strides[1:]))
+    def is_channels_last(self, array: Any) -> bool:
+        return bool(array.stride(1) == 1)
 
     def span(self, array: Any, first: int, length: int) -> Any:
         return array.as_strided((length,), (1,))  # torch has no negative strides
@@ -114,26 +134,36 @@ class FakeTorch(Torch):
     """What torch.compile works out shapes with."""
 
     is_symbolic = True
+    maker = staticmethod(_torch_maker)  # A symbolic shape has no hash.
 
     def launch(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
         pass
 
 
 class CuPy(Framework):
-    def empty(self, shape: Shape, dtype: str, like: Any, kind: int, device: int) -> Any:
-        with like.device:
+    @staticmethod
+    def maker(
+        shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
+    ) -> Maker:
+        cupy, item = sys.modules["cupy"], numpy_dtype(dtype)
+        held = (shape[0], *shape[2:], shape[1]) if is_channels_last else shape
+        order = (0, len(shape) - 1, *range(1, len(shape) - 1)) if is_channels_last else None
+
+        def make(like: Any) -> Any:
             try:
-                return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
+                if cupy.cuda.runtime.getDevice() == device:
+                    made = cupy.ndarray(held, item)
+                else:
+                    with like.device:
+                        made = cupy.ndarray(held, item)
             except ValueError as error:
                 raise ArgumentTypeError(f"CuPy cannot hold {dtype}: {error}") from error
+            return made if order is None else made.transpose(order)
 
-    def channels_last(self, shape: Shape, like: Any) -> Any:
-        if like.strides[1] != like.itemsize:
-            return None
-        made = self.empty(
-            (shape[0], *shape[2:], shape[1]), like.dtype.name, like, KINDS["cuda"], like.device.id
-        )
-        return sys.modules["cupy"].moveaxis(made, -1, 1)
+        return make
+
+    def is_channels_last(self, array: Any) -> bool:
+        return bool(array.strides[1] == array.itemsize)
 
     def span(self, array: Any, first: int, length: int) -> Any:
         return sys.modules["cupy"].ndarray((length,), array.dtype, array.data + first * array.itemsize)
@@ -152,8 +182,11 @@ class Jax(Framework):
 
     is_symbolic = True
 
-    def empty(self, shape: Shape, dtype: str, like: Any, kind: int, device: int) -> Any:
-        return Promised(shape, numpy_dtype(dtype))
+    @staticmethod
+    def maker(
+        shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
+    ) -> Maker:
+        return lambda _: Promised(shape, numpy_dtype(dtype))
 
     def launch(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
         from icffi.interop.jax import wrap

@@ -8,6 +8,7 @@ from icffi.runtime.stream cimport Scope
 @cython.final
 cdef class Operand:
     cdef public object array, framework
+    cdef object span
     cdef public tuple shape
     cdef public str dtype
     cdef public object size
@@ -16,7 +17,7 @@ cdef class Operand:
     cdef public size_t address, low, high
     cdef bint is_gappy
 
-    @cython.locals(axis=int, reach=int64_t, unit=int64_t)
+    @cython.locals(axis=int)
     cdef int describe(self, Reading* reading) except -1
     cpdef bint overlaps(self, Operand other)
     cpdef bint is_same_view(self, Operand other)
@@ -26,6 +27,8 @@ cdef class Operand:
 cdef dict _names
 
 cdef str name_of(code)
+@cython.locals(axis=int, reach=int64_t, unit=int64_t)
+cdef void find_bounds(View* view, int64_t stride_unit, size_t* low, size_t* high) noexcept
 @cython.locals(reader=Reader)
 cdef object read_array(array, bint writes, Reading* reading)
 @cython.locals(scope=Scope)

@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.icffi.abi.c_types import CPU, CUDA, HOST
+from cython.cimports.icffi.abi.c_types import CPU, CUDA, HOST, Addresses, ViewPointer
 from cython.cimports.icffi.launch.array_slots import overlaps_itself
 from cython.cimports.icffi.launch.readers import (
     Reading,
@@ -34,6 +34,7 @@ class Operand:
     if TYPE_CHECKING:
         array: Any
         framework: frameworks.Framework
+        span: Any  # a view's buffer, once it has been asked for
         shape: Shape
         size: int
         dtype: str  # NumPy's name
@@ -57,13 +58,8 @@ class Operand:
         self.is_gappy = view.strides != cython.NULL
         if not view.count:
             return 0
-        self.address = self.low = view.address
-        self.high = view.address + (1 if view.strides else view.count) * view.item_size
-        unit = view.item_size // reading.stride_unit
-        for axis in range(view.ndim if view.strides else 0):
-            reach = (view.shape[axis] - 1) * view.strides[axis] * unit
-            self.low += min(reach, 0)
-            self.high += max(reach, 0)
+        self.address = view.address
+        find_bounds(view, reading.stride_unit, cython.address(self.low), cython.address(self.high))
         if view.strides and view.kind != HOST:
             self.view_strides = tuple([view.strides[axis] for axis in range(view.ndim)])
         return 0
@@ -100,9 +96,11 @@ class Operand:
         """A contiguous array over all of its elements, for an In or an Overwrite."""
         if self.view_strides is None:
             return self.array
-        first = -cython.cast(cython.longlong, (self.address - self.low) // self.item_size)
-        length = (self.high - self.low) // self.item_size
-        return self.framework.span(self.array, first, length)
+        if self.span is None:
+            first = -cython.cast(cython.longlong, (self.address - self.low) // self.item_size)
+            length = (self.high - self.low) // self.item_size
+            self.span = self.framework.span(self.array, first, length)
+        return self.span
 
     def flat(self, shape: Shape | None = None, order: Shape | None = None) -> tuple[Any, Layout | None]:
         """The buffer and Layout of a kernel's View: broadcast to `shape`, or with its axes in `order`."""
@@ -114,6 +112,17 @@ class Operand:
 
 def name_of(code: int) -> str:
     return _names.get(code) or _names.setdefault(code, dtypes.name_of(code))
+
+
+def find_bounds(view: ViewPointer, stride_unit: int, low: Addresses, high: Addresses) -> None:
+    """Its bytes lie from `low` to before `high`."""
+    low[0] = view.address if view.count else 0
+    high[0] = low[0] + (1 if view.strides and view.count else view.count) * view.item_size
+    for axis in range(view.ndim if view.strides and view.count else 0):
+        unit = view.item_size if stride_unit == 1 else 1
+        reach = (view.shape[axis] - 1) * view.strides[axis] * unit
+        low[0] += min(reach, 0)
+        high[0] += max(reach, 0)
 
 
 def read_array(array: Any, writes: bool, reading: ReadingPointer) -> Any:

@@ -16,6 +16,7 @@ cdef class Alike:
 
 @cython.locals(index=Py_ssize_t)
 cpdef object linear(tuple args, out)
+cdef object new_like(x, View* view, tuple shape, str dtype)
 cdef bint is_quick(array) except -1
 @cython.locals(axis=int)
 cdef bint is_alike(View* one, View* other) noexcept

@@ -1,6 +1,6 @@
 # cython: annotation_typing=False, infer_types=True
-"""The usual calls of the elementwise ops and matmul, in a fraction of the host time. Every other call, and
-every refusal, is left to the op itself."""
+"""The usual calls of the elementwise ops and matmul, which are quick even at a shape never seen before.
+Every other call, and every refusal, is left to the op itself."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from cython.cimports.icffi.runtime.array import Resident
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.ops import frameworks
+from icffi.ops.layouts import Shape
 from icffi.ops.libraries import find_kernel
 from icffi.runtime.backend import TARGETS
 
@@ -58,7 +59,7 @@ class Alike:
                 return None
             if out is None:
                 shape = tuple([first.shape[index] for index in range(first.ndim)])
-                out = frameworks.framework_of(x).empty(shape, dtype, x, first.kind, first.device)
+                out = new_like(x, first, shape, dtype)
             if self.arity == 1:
                 kernel(which, first.count, x, None, out, None)
             elif arrays == 1:
@@ -106,16 +107,22 @@ def linear(args: tuple[Any, ...], out: Any) -> Any:
             or a.shape[a.ndim - 1] != b.shape[0]
         ):
             return None
-        if bias is not None and readings[2].view.ndim != 1:
+        if bias is not None and (readings[2].view.ndim != 1 or readings[2].view.strides):
+            return None
+        if b.strides and (b.strides[0] != 1 or b.strides[1] != b.shape[0]):
             return None
         dtype = name_of(a.code)
         kernel = find_kernel("matmul", "linear", dtype, TARGETS[a.kind])
         shape = tuple([a.shape[index] if index + 1 < a.ndim else b.shape[1] for index in range(a.ndim)])
-        out = frameworks.framework_of(x).empty(shape, dtype, x, a.kind, a.device)
+        out = new_like(x, a, shape, dtype)
         kernel(x, args[1], bias, out)
     except (ArgumentTypeError, ArgumentValueError):
         return None
     return out
+
+
+def new_like(x: Any, view: ViewPointer, shape: Shape, dtype: str) -> Any:
+    return frameworks.framework_of(x).maker(shape, dtype, type(x), view.kind, view.device, False)(x)
 
 
 def is_quick(array: Any) -> bool:

@@ -2,6 +2,7 @@ import pytest
 from ops.support import Device
 
 import icffi
+from icffi.ops import replays
 from icffi.ops.frameworks import Framework
 
 
@@ -34,7 +35,9 @@ def hopper(gpu, monkeypatch):
                     dict(zip(["rows", "columns", "pair", "splits"], tiling, strict=True)),
                 )
             kernel(*arguments)
+            replays.forget()  # A replay would not come this way.
 
+        replays.forget()
         monkeypatch.setattr(Framework, "launch", launch)
 
     gpu.force = force
