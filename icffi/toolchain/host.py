@@ -34,7 +34,8 @@ _FLAGS = (
     "-ffp-contract=off",
     "-fcf-protection=none",  # a shadow stack would not follow a fiber
     "-U_FORTIFY_SOURCE",
-    "-fsanitize=integer-divide-by-zero,shift-exponent,float-cast-overflow",  # cpu/sync.h reports them
+    # cpu/sync.h reports these. With -fwrapv, the only signed overflow left is INT_MIN / -1.
+    "-fsanitize=integer-divide-by-zero,signed-integer-overflow,shift-exponent,float-cast-overflow",
 )
 _SANITIZE_FLAGS = ("-fsanitize=address,alignment", "-O1", "-g", "-fno-omit-frame-pointer")
 _NVCC_OPTIONS = {

@@ -19,6 +19,8 @@ MISTAKES = {
     "zero_divisor": ("cudaErrorLaunchFailure", "division by zero"),
     "wide_shift": ("cudaErrorLaunchFailure", "a shift by"),
     "wild_cast": ("cudaErrorLaunchFailure", "cannot hold the value"),
+    "huge_quotient": ("cudaErrorLaunchFailure", "the lowest value by -1"),
+    "huge_remainder": ("cudaErrorLaunchFailure", "the lowest value by -1"),
 }
 
 

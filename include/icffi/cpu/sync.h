@@ -202,7 +202,8 @@ extern "C" inline void icffi_assert_fail(const char* condition, const char* file
   extern "C" [[gnu::used]] inline void __ubsan_handle_##name(void* site, __VA_ARGS__) {                 \
     if (icffi::cpu::block) icffi::cpu::block->fault(code, *static_cast<icffi::cpu::Site*>(site), text); \
   }
-ICFFI_CHECK(divrem_overflow, cudaErrorLaunchFailure, "integer division by zero", void*, void*)
+ICFFI_CHECK(divrem_overflow, cudaErrorLaunchFailure, "integer division by zero, or of the lowest value by -1",
+            void*, void*)
 ICFFI_CHECK(shift_out_of_bounds, cudaErrorLaunchFailure,
             "a shift by a negative count or by the type's whole width", void*, void*)
 ICFFI_CHECK(float_cast_overflow, cudaErrorLaunchFailure,

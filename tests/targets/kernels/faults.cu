@@ -12,7 +12,9 @@ enum Mistake {
   lane_outside_mask,
   zero_divisor,
   wide_shift,
-  wild_cast
+  wild_cast,
+  huge_quotient,
+  huge_remainder
 };
 
 __global__ void mistaken_kernel(int* out, int mistake) {
@@ -26,6 +28,10 @@ __global__ void mistaken_kernel(int* out, int mistake) {
   atomicAdd(out, 1 + out[1] / (culprit ? mistake - zero_divisor : 1));  // line: zero_divisor
   if (culprit && mistake == wide_shift) out[1] = 1u << (32 + out[1]);   // line: wide_shift
   if (culprit && mistake == wild_cast) out[1] = int(1e20f + out[1]);    // line: wild_cast
+  const int lowest = INT32_MIN + out[1], minus_one = out[1] - 1;
+  if (culprit && mistake == huge_quotient) out[1] = lowest / minus_one;  // line: huge_quotient
+  if (culprit && mistake == huge_remainder)
+    out[1] = (INT64_MIN + out[1]) % minus_one;  // line: huge_remainder
   __syncthreads();
 }
 
