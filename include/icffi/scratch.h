@@ -62,6 +62,7 @@ struct Scratch : BufferDesc<T> {
     if (status) {
       detail::begin_failure(status, nullptr);
       detail::explain("no Scratch of %llu elements of %zu bytes", (unsigned long long)count, size);
+      outer_failure_ = detail::failure.no_scratch;
       detail::failure.no_scratch = status;
     } else {
       this->ptr = static_cast<T*>(memory);
@@ -69,7 +70,7 @@ struct Scratch : BufferDesc<T> {
   }
 
   __attribute__((always_inline)) ~Scratch() {
-    if (status) detail::failure.no_scratch = cudaSuccess;
+    if (status) detail::failure.no_scratch = outer_failure_;
     // A failure here stays behind as the runtime's last error, which fails the call.
     if (this->ptr) (void)detail::free_scratch(this->ptr, stream_);
   }
@@ -79,6 +80,7 @@ struct Scratch : BufferDesc<T> {
 
  private:
   cudaStream_t stream_;
+  cudaError_t outer_failure_ = cudaSuccess;  // of a Scratch that outlives this one
 };
 
 }  // namespace icffi

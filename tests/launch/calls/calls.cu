@@ -97,6 +97,7 @@ __global__ void reverse_kernel(const float* x, float* y, uint64_t n) {
 
 ICFFI_KERNEL(reverse_in_place)(LaunchParams p, Out<float> y, uint64_t scratch_items) {
   Scratch<float> reversed(p, scratch_items);
+  Scratch<float>{p, scratch_items};  // Its end must not hide the other's failure.
   ICFFI_TRY(launch(cover(p, y.len), reverse_kernel, y.ptr, reversed.ptr, y.len));
   return cudaMemcpyAsync(y.ptr, reversed.ptr, 4 * y.len, cudaMemcpyDeviceToDevice, p.stream);
 }
