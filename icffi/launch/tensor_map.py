@@ -21,12 +21,20 @@ _PROMOTIONS = (0, 64, 128, 256)
 _DATA_TYPES = {"int32": "INT32", "int64": "INT64", "bfloat16": "BFLOAT16"} | {
     f"float{n}": f"FLOAT{n}" for n in (16, 32, 64)
 }
+_SMALL_TENSOR_BYTES = 128 << 10
 _ON_A_GPU = "the array must be on an NVIDIA GPU: copy it there with icffi.to_device"
 
 
 def _require(holds: object, rule: str) -> None:
     if not holds:
         raise ArgumentValueError(f"TensorMap: {rule}")
+
+
+def mend_small_map(encoded: bytes, major: int) -> bytes:
+    """Works around a driver's fault on Blackwell, which icffi/tensor_map.h explains."""
+    if not 10 <= major <= 12:
+        return encoded
+    return (int.from_bytes(encoded, "little") & ~(1 << 85)).to_bytes(len(encoded), "little")
 
 
 class TensorMap:
@@ -101,8 +109,7 @@ class TensorMap:
 
         backend: Any = device_state(kind, device).backend
         self.box_bytes = math.prod(self.box) * size
-        shared = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
-        room = backend.call(driver.cuDeviceGetAttribute, shared, backend.call(driver.cuDeviceGet, device))
+        room = backend.attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR")
         _require(
             self.box_bytes <= room, f"the box, {self.box_bytes} bytes, must fit in {room} of shared memory"
         )
@@ -121,6 +128,9 @@ class TensorMap:
             driver.CUtensorMapFloatOOBfill(int(nan_fill)),
         )
         self.encoded = ctypes.string_at(encoded.getPtr(), 128)
+        reaches = [pitch * (extent - 1) for pitch, extent in zip(pitches, shape, strict=False)]
+        if sum(reaches) + shape[-1] * size < _SMALL_TENSOR_BYTES:
+            self.encoded = mend_small_map(self.encoded, backend.attribute("COMPUTE_CAPABILITY_MAJOR"))
 
     def __repr__(self) -> str:
         return f"<icffi.TensorMap of {tuple(self.array.shape)} in boxes of {self.box}>"

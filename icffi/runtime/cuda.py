@@ -202,17 +202,17 @@ class CudaBackend:
                 return not status
             PyErr_CheckSignals()
 
-    def properties(self) -> Properties:
-        def read(name: str) -> int:
-            attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(_checked(driver.cuDeviceGetAttribute, attribute, self.device))
+    def attribute(self, name: str) -> int:
+        which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_checked(driver.cuDeviceGetAttribute, which, self.device))
 
+    def properties(self) -> Properties:
         return Properties(
             _checked(driver.cuDeviceGetName, 256, self.device).partition(b"\0")[0].decode(),
-            (read("COMPUTE_CAPABILITY_MAJOR"), read("COMPUTE_CAPABILITY_MINOR")),
-            read("MULTIPROCESSOR_COUNT"),
+            (self.attribute("COMPUTE_CAPABILITY_MAJOR"), self.attribute("COMPUTE_CAPABILITY_MINOR")),
+            self.attribute("MULTIPROCESSOR_COUNT"),
             _checked(driver.cuDeviceTotalMem, self.device),
-            read("L2_CACHE_SIZE"),
+            self.attribute("L2_CACHE_SIZE"),
         )
 
     def free_memory(self) -> int:

@@ -51,7 +51,21 @@ constexpr int choice_of(int bytes, int least) {
   return bytes == 0 ? 0 : bytes == least ? 1 : bytes == 2 * least ? 2 : bytes == 4 * least ? 3 : -1;
 }
 
+// For Blackwell, some drivers mark a small view as safe to fetch 128 KiB around, and a copy then faults now
+// and again. NVIDIA's release notes give this remedy, and say that it may not suit other GPUs.
+constexpr double small_tensor_bytes = 128 << 10;
+
+inline void mend_small_map(CUtensorMap& map, int major) {
+  if (major >= 10 && major <= 12) map.opaque[1] &= ~(cuuint64_t{1} << 21);
+}
+
 #ifdef ICFFI_TARGET_CUDA
+inline cudaError_t read_attribute(cudaDeviceAttr attribute, int& value) {
+  int device;
+  ICFFI_TRY(cudaGetDevice(&device));
+  return cudaDeviceGetAttribute(&value, attribute, device);
+}
+
 // Looked up, not linked, so that the library still loads with no driver.
 inline cudaError_t find_tensor_map_encoder(decltype(&cuTensorMapEncodeTiled)& encoder) {
   if (!current_context()) {  // A C host may call a wrapper as its thread's first use of CUDA.
@@ -68,9 +82,8 @@ inline cudaError_t find_tensor_map_encoder(decltype(&cuTensorMapEncodeTiled)& en
 ICFFI_COLD inline cudaError_t explain_encoding(CUresult status, const TiledTensor& tensor) {
   int64_t box_bytes = tensor.item_size;
   for (int axis = 0; axis < tensor.rank; ++axis) box_bytes *= tensor.box[axis];
-  int device, room;
-  ICFFI_TRY(cudaGetDevice(&device));
-  ICFFI_TRY(cudaDeviceGetAttribute(&room, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device));
+  int room;
+  ICFFI_TRY(read_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, room));
   ICFFI_REQUIRE(box_bytes <= room, "tensor map: the box, ", box_bytes, " bytes, must fit in ", room,
                 " of shared memory");
   return pass_on(status, false, "cuTensorMapEncodeTiled", __FILE__, __LINE__);
@@ -103,6 +116,7 @@ inline cudaError_t encode_tiled([[maybe_unused]] CUtensorMap& map, const TiledTe
   // The driver takes the fastest axis first, and no stride for that one.
   [[maybe_unused]] cuuint64_t sizes[5], pitches[5] = {};
   [[maybe_unused]] cuuint32_t box[5], steps[5] = {1, 1, 1, 1, 1};
+  [[maybe_unused]] double span = double(tensor.shape[last] * tensor.item_size);  // may pass 2^64
   int64_t dense = 1;
   for (int axis = last; axis >= 0; dense *= tensor.shape[axis--]) {
     sizes[last - axis] = tensor.shape[axis];
@@ -115,6 +129,7 @@ inline cudaError_t encode_tiled([[maybe_unused]] CUtensorMap& map, const TiledTe
                   "tensor map: the other strides must be multiples of 16 bytes from 0 to below 2^40, got ",
                   pitch, ": pad the rows");
     pitches[last - axis - 1] = pitch;
+    span += double(pitch) * double(tensor.shape[axis] - 1);
   }
   ICFFI_REQUIRE(reinterpret_cast<uintptr_t>(tensor.address) % 16 == 0,
                 "tensor map: the array must start on a multiple of 16 bytes, got ", tensor.address);
@@ -124,7 +139,13 @@ inline cudaError_t encode_tiled([[maybe_unused]] CUtensorMap& map, const TiledTe
   CUresult status = encode(&map, tensor.data_type, tensor.rank, const_cast<void*>(tensor.address), sizes,
                            pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CUtensorMapSwizzle(swizzle),
                            CUtensorMapL2promotion(promotion), CUtensorMapFloatOOBfill(options.nan_fill));
-  return status ? explain_encoding(status, tensor) : cudaSuccess;
+  if (status) return explain_encoding(status, tensor);
+  if (span < small_tensor_bytes) {
+    int major;
+    ICFFI_TRY(read_attribute(cudaDevAttrComputeCapabilityMajor, major));
+    mend_small_map(map, major);
+  }
+  return cudaSuccess;
 #else
   return refuse("tensor map: the array must be on an NVIDIA GPU");
 #endif

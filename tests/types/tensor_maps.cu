@@ -38,3 +38,10 @@ ENCODE(encode_f64, double, 1)
 ENCODE(encode_i32, int32_t, 2)
 ENCODE(encode_u8, uint8_t, 5)
 ICFFI_OVERLOADS(encode, encode_f32, encode_f16, encode_bf16, encode_f64, encode_i32, encode_u8)
+
+ICFFI_KERNEL(mend_ones)(LaunchParams p, int major, Result<Words> words) {
+  CUtensorMap map;
+  memset(&map, 0xFF, sizeof map);
+  detail::mend_small_map(map, major);
+  return icffi_words_of(p, map, words);
+}

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import icffi
+from icffi.launch.tensor_map import mend_small_map
 
 HERE = Path(__file__).parent
 DEFAULTS = {"swizzle": 0, "l2_promotion": 128, "nan_fill": False}
@@ -167,3 +168,10 @@ def test_new_maps_reach_a_kernel_that_has_run_before(tma):
     maps = (icffi.TensorMap(array, tma.tile_shape()) for array in (icffi.to_device(hosts[-1]), outputs[-1]))
     tma.copy_maps.bind(*maps, 40, 68)()
     np.testing.assert_array_equal([output.numpy() for output in outputs], hosts)
+
+
+@pytest.mark.parametrize(("major", "cleared"), [(9, 0), (10, 1 << 21), (12, 1 << 21), (13, 0)])
+def test_both_mend_a_small_map_for_blackwell_alone(major, cleared):
+    expected = [2**64 - 1, 2**64 - 1 - cleared, *[2**64 - 1] * 14]
+    assert list(library("cpu").mend_ones(major).words) == expected
+    assert np.frombuffer(mend_small_map(b"\xff" * 128, major), "<u8").tolist() == expected
