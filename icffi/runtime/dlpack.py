@@ -243,7 +243,8 @@ def export_view(view: ViewPointer, owner: object, is_versioned: bool, is_copy: b
         managed.manager = cython.cast(Address, owner)
         managed.deleter = delete_managed
         tensor = cython.address(managed.tensor)
-    tensor.data = cython.cast(Address, view.address)
+    if view.count:  # DLPack asks for a null pointer otherwise.
+        tensor.data = cython.cast(Address, view.address)
     tensor.device_type = view.kind
     tensor.device_id = view.device
     tensor.ndim = view.ndim

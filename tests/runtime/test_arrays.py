@@ -295,6 +295,13 @@ def test_an_exported_copy_is_marked_as_one(target):
     assert flags(dl_device=(1, 0)) == (is_copied if target == "cuda" else 0)
 
 
+def test_an_empty_view_is_exported_with_a_null_pointer():
+    capsule = icffi.zeros(8)[3:3].__dlpack__()
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    assert ctypes.c_size_t.from_address(tensor).value == 0
+
+
 def test_a_masked_array_is_refused():
     masked, array = np.ma.masked_equal(table(), 3), icffi.to_device(table())
     for copy_with in (icffi.to_device, array.copy_from, array.copy_to):
