@@ -351,7 +351,9 @@ class MemoryWork(Work):
             use.memory, use.address, use.nbytes = array.memory, array.ptr, array.nbytes
             use.point_at(use.address)
         else:
-            use.set_host(dlpack.as_host_array(argument))
+            # A subclass is kept as it is: a plain view of it would not show that it has been changed.
+            host = dlpack.as_host_array(argument)
+            use.set_host(argument if isinstance(argument, np.ndarray) else host)
             if use.writes and (not use.host.flags.writeable or use.nbytes < use.host.nbytes):
                 raise ArgumentValueError("the destination is read-only or a broadcast")
         return use

@@ -28,7 +28,7 @@ cdef class Staging:
     @cython.locals(region=Region, use=Use)
     cpdef place(self, DeviceState state)
     @cython.locals(region=Region, use=Use)
-    cdef int refuse_moved_arrays(self, bint outputs_only) except -1
+    cdef int refuse_changed_arrays(self, bint outputs_only) except -1
     @cython.locals(region=Region)
     cpdef upload(self)
     @cython.locals(region=Region, use=Use, offset=size_t)

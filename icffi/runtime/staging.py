@@ -171,15 +171,15 @@ class Staging:
             for use in region.uses:
                 use.memory = region.memory
 
-    def refuse_moved_arrays(self, outputs_only: bool) -> int:
+    def refuse_changed_arrays(self, outputs_only: bool) -> int:
         for region in self.regions:
             for use in region.uses:
-                if use.array is not use.host and (use.writes or not outputs_only):
-                    host_tensors.refuse_if_moved(use)
+                if use.writes or not outputs_only:
+                    use.check_host_unchanged()
         return 0
 
     def upload(self) -> None:
-        self.refuse_moved_arrays(False)
+        self.refuse_changed_arrays(False)
         for region in self.regions:
             region.gather()
             if region.reads:
@@ -187,7 +187,7 @@ class Staging:
 
     def download(self) -> None:
         """Only once the work has ended, and ended well."""
-        self.refuse_moved_arrays(True)
+        self.refuse_changed_arrays(True)
         for region in self.regions:
             region.memory.settle(region.memory.writer.state.side_stream("allocation"))
             for use in region.uses:

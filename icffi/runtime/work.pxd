@@ -1,4 +1,5 @@
 cimport cython
+from cpython.buffer cimport Py_buffer
 from libc.stdint cimport int64_t, uint64_t
 
 from icffi.abi.c_types cimport View
@@ -24,10 +25,11 @@ cdef class Use:
     cdef Memory memory
     cdef Framework framework
     cdef object lease
-    cdef uint64_t layout
+    cdef uint64_t layout, host_layout
 
     @cython.locals(low=int64_t, high=int64_t, reach=int64_t, axis=int)
     cdef int set_host(self, array) except -1
+    cdef int check_host_unchanged(self) except -1
     @cython.locals(layout=uint64_t, axis=int)
     cdef int check_unchanged(self, View* view) except -1
     cdef void point_at(self, size_t address) noexcept
@@ -41,5 +43,7 @@ cdef class Work:
     @cython.locals(use=Use, other=Stream, others=list)
     cdef int enqueue_in_order(self, Stream stream) except -1
 
+@cython.locals(layout=uint64_t, axis=int)
+cdef uint64_t hash_of_layout(Py_buffer* buffer, dtype) except? 0
 @cython.locals(use=Use)
 cdef Use new_use(argument, str label, bint reads, bint writes, size_t at)

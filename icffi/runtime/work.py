@@ -17,8 +17,11 @@ from cython.cimports.icffi.abi.c_types import Addresses, ViewPointer
 
 from icffi.errors import ArgumentValueError
 from icffi.runtime import reaper
+from icffi.runtime.host_tensors import has_moved
 from icffi.runtime.memory import Memory
 from icffi.runtime.stream import Stream
+
+MADE_READ_ONLY = "is written, but the array has been made read-only since it was passed"
 
 
 class Framework:
@@ -53,6 +56,7 @@ class Use:
         writes: bool
         alignment: int
         host: Any  # a NumPy view, if it has to be staged
+        host_layout: int  # a hash of that view's address, dtype, shape and strides
         is_dense: bool
         memory: Memory | None  # if icffi tracks its streams
         framework: Framework | None
@@ -76,7 +80,23 @@ class Use:
         self.address = cython.cast(cython.size_t, buffer.buf) + low
         self.nbytes = high - low
         self.is_dense = PyBuffer_IsContiguous(cython.address(buffer), b"C")
+        self.host_layout = hash_of_layout(cython.address(buffer), array.dtype)
         PyBuffer_Release(cython.address(buffer))
+        return 0
+
+    def check_host_unchanged(self) -> int:
+        """NumPy can lock, reshape, retype or resize an array in place, and staging goes by its address."""
+        buffer = cython.declare(Py_buffer)
+        PyObject_GetBuffer(self.host, cython.address(buffer), PyBUF_STRIDES)
+        layout, is_read_only = hash_of_layout(cython.address(buffer), self.host.dtype), buffer.readonly
+        PyBuffer_Release(cython.address(buffer))
+        if self.writes and is_read_only:
+            raise ArgumentValueError(f"{self.label} {MADE_READ_ONLY}")
+        if layout != self.host_layout or (self.array is not self.host and has_moved(self.array, self.host)):
+            raise ArgumentValueError(
+                f"{self.label} has moved or changed shape since it was passed: wait for a job before "
+                "changing its arrays, and rebind a pipeline's to themselves"
+            )
         return 0
 
     def check_unchanged(self, view: ViewPointer) -> int:
@@ -91,10 +111,19 @@ class Use:
             self.layout = layout
         if layout != self.layout or (self.nbytes and view.address != self.origin):
             raise ArgumentValueError("has moved or changed shape since it was recorded: rebind it to itself")
+        if self.writes and view.read_only:
+            raise ArgumentValueError(MADE_READ_ONLY)
         return 0
 
     def point_at(self, address: int) -> None:
         cython.cast(Addresses, self.at)[0] = address
+
+
+def hash_of_layout(buffer: Any, dtype: Any) -> int:
+    layout = cython.cast(cython.size_t, buffer.buf) + hash(dtype)
+    for axis in range(buffer.ndim):
+        layout = (layout * 1000003 + buffer.shape[axis]) * 998244353 + buffer.strides[axis]
+    return cython.cast(cython.size_t, layout)
 
 
 def new_use(argument: Any, label: str, reads: bool, writes: bool, at: int) -> Use:

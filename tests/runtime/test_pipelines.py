@@ -379,3 +379,45 @@ def test_autograd_notices_a_copy_into_a_cpu_tensor(target, torch):
         write()
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss.backward()
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+HOST_CHANGES = {
+    "lock": ("read-only", lambda array: array.setflags(write=False)),
+    "reshape": ("changed shape", lambda array: array.resize((2, 4))),
+    "retype": ("changed shape", lambda array: array.__setstate__(np.zeros(8, "int32").__reduce__()[2])),
+    "resize": ("has moved", lambda array: array.resize(1 << 20, refcheck=False)),
+}
+
+
+@pytest.mark.parametrize("change", HOST_CHANGES)
+@pytest.mark.parametrize("how", ["bind", "submit", "copy"])
+@pytest.mark.parametrize("kind", [np.ndarray, Tagged])
+def test_a_numpy_output_that_changes_in_place_is_refused_and_left_alone(builtin, how, change, kind):
+    x, out = icffi.to_device(np.ones(8, "float32")), kind(8, "float32")
+    out[:] = 0
+    if how == "copy":
+        with icffi.Pipeline() as finish:
+            x.copy_to(out)
+    else:
+        started = getattr(builtin.scale_f32, how)(x, out, 2.0)
+        finish = started.wait if how == "submit" else started
+    words, apply = HOST_CHANGES[change]
+    apply(out)
+    with pytest.raises(icffi.ArgumentValueError, match=words):
+        finish()
+    assert not out.any()
+
+
+def test_a_bound_input_may_be_locked_and_an_output_unlocked_again(builtin):
+    x, out = np.ones(8, "float32"), np.zeros(8, "float32")
+    bound = builtin.scale_f32.bind(x, out, 2.0)
+    x.flags.writeable = out.flags.writeable = False
+    with pytest.raises(icffi.ArgumentValueError, match="parameter out is written"):
+        bound()
+    out.flags.writeable = True
+    bound()
+    assert holds(out, 2)
