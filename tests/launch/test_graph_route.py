@@ -172,6 +172,20 @@ def test_each_cluster_size_is_its_own(fresh):
         assert out.numpy()[0] == max(size, 1)
 
 
+def test_a_rebind_takes_a_new_cluster_size(fresh):
+    """Updating a graph in place must not keep the size that it was made with."""
+    if icffi.Device().capability < (9, 0):
+        pytest.skip("needs Hopper or later")
+    old = icffi.zeros(1, "uint64")
+    bound = fresh.cluster_for_each.bind(old)
+    for size in (2, 4, 1, 2):
+        new = icffi.zeros(size, "uint64")
+        bound.rebind(old, new)
+        bound()
+        assert new.numpy()[0] == size
+        old = new
+
+
 def test_cooperative_and_dependent_launches(fresh):
     values, count = icffi.to_device(np.arange(16, dtype="uint64")), counters()
     for _ in range(3):

@@ -96,6 +96,10 @@ ICFFI_KERNEL(cluster_size)(LaunchParams p, Out<uint64_t> out, int size) {
   return launch(size ? config.cluster(size) : config, cluster_kernel, out.ptr);
 }
 
+ICFFI_KERNEL(cluster_for_each)(LaunchParams p, Out<uint64_t> out) {
+  return icffi_cluster_size(p, out, out.len > 1 ? int(out.len) : 0);
+}
+
 __global__ void rotate_kernel(uint64_t* values) {
   uint64_t next = values[(blockIdx.x + 1) % gridDim.x];
   cooperative_groups::this_grid().sync();
