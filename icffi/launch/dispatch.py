@@ -31,7 +31,7 @@ from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.launch import debugging, python_types, wording
 from icffi.launch.call import Call, Slot, Wrapper
 from icffi.launch.readers import Reader
-from icffi.launch.slots import exactness, slot_for
+from icffi.launch.slots import exactness, raw_elements, slot_for
 from icffi.runtime.backend import TARGETS
 from icffi.runtime.job import Job
 from icffi.runtime.stream import Scope, Stream
@@ -384,17 +384,21 @@ class Kernel:
 
     def choose_by_trial(self, args: Objects, count: int, names: Any) -> Plan:
         """Of the overloads that pass every check, the first with the most exact match of types."""
-        best, best_score, refusals = None, -1, []
+        best, best_score, refusals, readings = None, -1, [], {}
         for plan in self.plans:
             try:
-                score = exactness(plan.slots, plan.dispatch(args, count, names, CHECK))
+                values = plan.dispatch(args, count, names, CHECK)
             except Error as error:
                 refusals.append(error)
                 continue
+            readings[plan.signature.name] = raw_elements(plan.slots, values)
+            score = exactness(plan.slots, values)
             if score > best_score:
                 best, best_score = plan, score
         if best is None:
             raise wording.no_overload(self.__name__, refusals)
+        if len(set(readings.values())) > 1:
+            raise wording.no_dtype_to_choose_by(self.__name__, list(readings))
         return cython.cast(Plan, best)
 
 

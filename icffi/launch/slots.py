@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from icffi.abi import scalars
+from icffi.abi import mirror, scalars
 from icffi.abi.description import Type
 from icffi.abi.dtypes import ELEMENTS, Element
 from icffi.abi.record_layout import dtype_for
@@ -83,3 +83,12 @@ def exactness(slots: Sequence[Slot], values: Sequence[Any]) -> int:
             is_vector = type_.element.kind == "scalar" and ELEMENTS[type_.element.name].is_vector
             score += 1 if is_vector else 2
     return score
+
+
+def raw_elements(slots: Sequence[Slot], values: Sequence[Any]) -> frozenset[tuple[int, Type | None]]:
+    """Each BufferDesc among the values, by its id, and the element that its memory would be read as."""
+    return frozenset(
+        (id(value), (slot.type.inner if slot.type.kind == "optional" else slot.type).element)
+        for slot, value in zip(slots, values, strict=True)
+        if type(value) is mirror.BufferDesc
+    )

@@ -79,6 +79,13 @@ def no_overload(name: str, refusals: list[Error]) -> Error:
     return kind("\n  ".join([f"{name}: no overload takes these arguments:", *reasons]))
 
 
+def no_dtype_to_choose_by(name: str, members: list[str]) -> Error:
+    return ArgumentTypeError(
+        f"{name}: a BufferDesc has no dtype to choose among {', '.join(members)}: call one of them, or pass "
+        "an icffi.DevicePointer"
+    )
+
+
 def explainer(library: SharedObject, signature: Signature) -> Callable[[int, int, bool], Exception]:
     """Words a wrapper's failing status. It must be called in the thread that made the call."""
 

@@ -86,6 +86,15 @@ def test_an_overload_set_converts_nothing(cpu_lib):
         cpu_lib.widen(icffi.zeros(3, "float16"), np.zeros(3))
 
 
+def test_an_overload_set_does_not_guess_a_raw_buffers_dtype(cpu_lib):
+    x, y = np.array([1.5], "float16"), floats(1)
+    raw_x, raw_y = (icffi.BufferDesc(each.ctypes.data, 1) for each in (x, y))
+    with pytest.raises(icffi.ArgumentTypeError, match="no dtype to choose among widen_f32, widen_f16"):
+        cpu_lib.widen(raw_x, raw_y)
+    cpu_lib.widen(x=x, y=raw_y)
+    assert y.tolist() == [1.5]
+
+
 def test_the_most_exact_overload_wins(lib):
     x, integers = icffi.zeros(4), icffi.zeros(4, "int32")
     assert [lib.pick(x), lib.pick(x=x), lib.pick(floats(4)), lib.pick(integers)] == [2, 2, 2, 0]
