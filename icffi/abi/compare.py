@@ -10,6 +10,7 @@ import numpy as np
 
 from icffi.abi.dtypes import ELEMENTS
 from icffi.abi.record import ARCHITECTURE_PREFIXES, Entry, Enum, Named, Record, Slot, Struct
+from icffi.abi.rivals import may_take_calls
 
 _ACCESS = re.compile(r"\b(In|Out|Overwrite)(?=<|Tensor<)")
 
@@ -31,17 +32,48 @@ def compare(old: Record, new: Record) -> list[Change]:
     """Breaking changes come first. A change to a struct or an enum is listed once, however many use it."""
     changes: list[Change] = []
     users: dict[tuple[Named, Named], list[str]] = {}
+    gains: dict[str, set[str]] = {}  # for each kernel, the changes that let it accept more calls
     for name in sorted(old.keys() | new.keys()):
         if name not in old or name not in new:
             changes.append(_change(name in old, name, "removed" if name in old else "added"))
             continue
-        changes += _entry(name, old[name], new[name])
+        own = list(_entry(name, old[name], new[name]))
+        changes += own
+        gains[name] = _gains(own, name)
         for pair in _types_reached(old[name].parameters or (), new[name].parameters or ()):
             users.setdefault(pair, []).append(name)
     for (before, after), names in users.items():
         used = f"used by {names[0]}" + (f" and {len(names) - 1} more" if names[1:] else "")
-        changes += (each._replace(what=f"{each.what} ({used})") for each in _named(before, after))
+        shared = list(_named(before, after))
+        changes += (each._replace(what=f"{each.what} ({used})") for each in shared)
+        for name in names:
+            gains[name] |= _gains(shared)
+    for name in gains:
+        changes += _takeovers(name, old, new, gains)
     return sorted(changes, key=lambda change: change.verdict)
+
+
+def _gains(changes: Sequence[Change], kernel: str = "") -> set[str]:
+    """Without the kernel's name, so that two that changed alike compare equal."""
+    return {each.where.removeprefix(kernel) + each.what for each in changes if each.verdict == "compatible"}
+
+
+def _takeovers(name: str, old: Record, new: Record, gains: dict[str, set[str]]) -> Iterator[Change]:
+    """A member that is new, or that accepts more than it did, may win calls that went to another."""
+    before, after = old[name].overloads or (), new[name].overloads or ()
+    if after[: len(before)] != before:  # That is listed as breaking already.
+        return
+    for place, member in enumerate(after):
+        for rival_place, rival in enumerate(before):
+            if member in before and gains.get(member, set()) <= gains.get(rival, set()):
+                continue
+            ours, theirs = (new.get(each, Entry()).parameters for each in (member, rival))
+            if ours is None or theirs is None:
+                yield Change(
+                    "unchecked", name, f"{member} may take calls from {rival}; check a build of both"
+                )
+            elif may_take_calls(ours, theirs, place < rival_place):
+                yield _change(True, name, f"{member} may take over calls that went to {rival}")
 
 
 def _entry(name: str, old: Entry, new: Entry) -> Iterator[Change]:
@@ -75,7 +107,7 @@ def _is_covered(word: str, words: Sequence[str]) -> bool:
 
 
 def _overloads(name: str, old: Sequence[str], new: Sequence[str]) -> Iterator[Change]:
-    if old != new:  # The first member that fits is called, so a new one is harmless only at the end.
+    if old != new:  # The first of equally exact members is called, so their order matters.
         breaks = new[: len(old)] != old
         yield _change(breaks, name, f"its members were {', '.join(old)}, and are now {', '.join(new)}")
 

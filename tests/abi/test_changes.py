@@ -105,7 +105,7 @@ TYPES = {
     "other_kind": (enum("a"), struct("int a;", "a"), ["breaking: S: changed between struct and enum"]),
 }
 
-MEMBERS = kernel("one", "int n") + kernel("two", "float n")
+MEMBERS = kernel("one", "int n") + kernel("two", "float n") + kernel("three", "int n, int m")
 # name: the old source, the new one, and every change that must be listed
 ENTRIES = {
     "added": ("", kernel("added"), ["compatible: added: added"]),
@@ -115,7 +115,7 @@ ENTRIES = {
     **{
         name: (f"ICFFI_OVERLOADS({name}, {old})", f"ICFFI_OVERLOADS({name}, {new})", [f"{verdict}: members"])
         for name, old, new, verdict in [
-            ("appended", "one", "one, two", "compatible"),
+            ("appended", "one", "one, three", "compatible"),
             ("prepended", "one", "two, one", "breaking"),
             ("shuffled", "one, two", "two, one", "breaking"),
             ("shrunk", "one, two", "one", "breaking"),
@@ -123,8 +123,66 @@ ENTRIES = {
     },
 }
 
+
+def overload_set(name, *members):
+    names = [f"{name}__{index}" for index in range(len(members))]
+    return "".join(map(kernel, names, members)) + f"ICFFI_OVERLOADS({name}, {', '.join(names)})"
+
+
+# name: the parameters of a set's member and of one added after it, and whether that may take calls from it
+NEWCOMERS = {
+    "other_dtype": ("In<float> x, float a", "In<double> x, double a", False),
+    "other_rank": ("InTensor<int, 1> x, float a", "InTensor<int, 2, Rows> x, double a", False),
+    "number_for_array": ("In<float> x", "float x", False),
+    "less_exact": ("In<float> x, float a", "In<void> x, float a", False),
+    "as_exact": ("InTensor<int, 2> x", "InTensor<int, 2, Strided> x", False),
+    "typed": ("In<void> x", "In<float> x", True),
+    "lanes": ("In<float4> x", "In<float> x", True),
+    "twin_dtype": ("In<tf32> x, float a", "In<float[2]> x, double a", True),
+    "wider": ("float a", "double a", True),
+    "none": ("Optional<In<float>> x, float a", "Optional<In<double>> x, double a", True),
+    "by_keyword": ("In<int> x, float a", "double a, In<int> x", True),
+    "with_result": ("int n", "int64_t n, Result<int> r", True),
+}
+ROWS, STRIDED = "InTensor<int, 2, Rows> x", "InTensor<int, 2, Strided> x"
+TAKEOVERS = {
+    **{
+        name: (
+            overload_set(name, first),
+            overload_set(name, first, added),
+            [f"breaking: {name}__1 may take over calls that went to {name}__0"] * takes
+            + ["compatible: members", f"compatible: {name}__1: added"],
+        )
+        for name, (first, added, takes) in NEWCOMERS.items()
+    },
+    "widened_first": (
+        overload_set("widened_first", ROWS, STRIDED),
+        overload_set("widened_first", STRIDED, STRIDED),
+        ["breaking: widened_first__0 may take over", "compatible: admits more views"],
+    ),
+    "widened_last": (
+        overload_set("widened_last", "In<int> x", ROWS),
+        overload_set("widened_last", "In<int> x", STRIDED),
+        ["compatible: admits more views"],
+    ),
+    **{
+        name: (
+            *(
+                f"enum class {name}_mode {{ {values} }};" + overload_set(name, *members)
+                for values in ("a", "a, b")
+            ),
+            ["breaking: __0 may take over"] * takes + ["compatible: value b: added"],
+        )
+        for name, members, takes in [
+            ("own_enum", ("own_enum_mode m", "int m"), True),
+            ("shared_enum", ("shared_enum_mode m, float a", "shared_enum_mode m, double a"), False),
+        ]
+    },
+}
+
 CASES = {
     **ENTRIES,
+    **TAKEOVERS,
     **{
         name: (kernel(name, old), kernel(name, new), changes)
         for name, (old, new, changes) in PARAMETERS.items()
@@ -150,7 +208,8 @@ def records(tmp_path_factory):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_change_is_listed_with_its_verdict(records, name):
-    changes = compare(*({name: record[name]} if name in record else {} for record in records))
+    wanted = (name, "one", "two", "three")
+    changes = compare(*({key: each[key] for key in each if key.split("__")[0] in wanted} for each in records))
     expected = [line.split(": ", 1) for line in CASES[name][2]]
     assert [change.verdict for change in changes] == [verdict for verdict, _ in expected]
     for change, (_, words) in zip(changes, expected, strict=True):
