@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 _WIDTH = 400
 # nvcc writes file(line) and the others file:line:column.
@@ -53,6 +54,9 @@ def _context(lines: list[str], at: int, is_nvcc: bool) -> list[str]:
 
 def _located(lines: list[str], at: int, error: re.Match[str], is_users: Callable[[str], bool]) -> list[str]:
     file = error["file"]
+    with suppress(OSError), open(file, "rb") as source:
+        if b"\0" in source.read(4):  # The compiler's own words for this help nobody.
+            return [f"{file}: error: it holds NUL bytes, as UTF-16 text does: save it as UTF-8"]
     context = _context(lines, at, is_nvcc=bool(error["nvcc"]))
     place, inner = _place(error, file), None
     if not is_users(file):

@@ -40,3 +40,14 @@ def test_the_line_is_quoted(gcc, tmp_path):
 def test_long_and_unknown_output_stays_short():
     assert len(summarize(f"/a.cu(1): error: {'T<' * 10_000}", lambda path: True)) < 500
     assert summarize("noise\n" * 1000 + "Killed\n", lambda path: True) == "noise\nnoise\nKilled"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["a.cu", "n.h"])
+@pytest.mark.parametrize("compiler", ["cpu", "cuda"])
+def test_a_file_in_utf_16_is_named_with_the_fix(tmp_path, compiler, name, encoding):
+    texts = {"a.cu": '#include "n.h"\nint a = n;\n', "n.h": "constexpr int n = 1;\n"}
+    for each, text in texts.items():
+        (tmp_path / each).write_text(text, encoding=encoding if each == name else "utf-8")
+    with pytest.raises(BuildError, match=f"/{name}: error: .*save it as UTF-8"):
+        cached_build(tmp_path, target=compiler, arch="sm_80")
