@@ -15,9 +15,9 @@ from icffi.abi.shared_object import SharedObject, open_library
 from icffi.errors import ArgumentTypeError, LoadError
 from icffi.launch.library import Library
 from icffi.runtime.backend import running_target
-from icffi.toolchain import cache
-from icffi.toolchain.builder import cached_build
-from icffi.toolchain.options import BuildOptions, Source, StrPath, configured_target, is_built
+from icffi.toolchain import cache, eviction
+from icffi.toolchain.builder import library_for
+from icffi.toolchain.options import BuildOptions, Source, StrPath, is_built, resolve
 
 _libraries: dict[SharedObject, Library] = {}
 _files: dict[Library, tuple[int, int]] = {}  # the address and size of each one's mapped file
@@ -33,8 +33,7 @@ def load(source: Source, *, expect: StrPath | None = None, **options: Unpack[Bui
     `expect` names a lock file that the library must be compatible with. The other keywords are icffi.build's.
     """
     if not is_built(source):
-        options["target"] = running_target(options.get("target"), configured_target(source))
-        source = cached_build(source, **options)
+        source = library_for(resolve(source, options, running_target))
     elif ignored := [name for name, value in options.items() if value is not None and name != "target"]:
         raise ArgumentTypeError(f"{source} is already built, so {ignored[0]}= cannot apply: load its sources")
     assert isinstance(source, str | os.PathLike)
@@ -87,6 +86,7 @@ def _map_file(library: Library, shared_object: SharedObject) -> None:
     with suppress(OSError), open(shared_object.path, "rb") as file:
         status = os.fstat(file.fileno())
         if (status.st_size, status.st_mtime_ns) == shared_object.version:
+            eviction.keep_while_mapped(file.fileno())
             address = _mmap(None, status.st_size, mmap.PROT_READ, mmap.MAP_PRIVATE, file.fileno(), 0)
             if address != -1:
                 _files[library] = address, status.st_size
@@ -99,7 +99,9 @@ def _digest(content: bytes) -> str:
 def _cached_file(folder: str, content: bytes, suffix: str) -> StrPath:
     try:
         path = cache.make_folder(folder) / f"{_digest(content)}{suffix}"
+        eviction.note_use(path)
         if not path.exists() or path.read_bytes() != content:
+            eviction.trim(cache.cache_dir())
             cache.write_atomically(path, content)
     except OSError as error:
         raise LoadError(f"cannot write to the cache: {error}. Set ICFFI_CACHE") from error

@@ -129,7 +129,7 @@ def _machine_target() -> str:
     warnings.warn(
         "there is no NVIDIA driver, so icffi runs kernels on the CPU; set ICFFI_TARGET=cpu to choose that",
         RuntimeWarning,
-        stacklevel=4,
+        stacklevel=5,  # the caller of icffi.load
     )
     return "cpu"
 

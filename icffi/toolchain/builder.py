@@ -6,11 +6,12 @@ from typing import Unpack
 
 from icffi.abi.binary import ELF_MAGIC
 from icffi.errors import BuildError
-from icffi.toolchain.cache import Entry, Files, digest, write_atomically
+from icffi.toolchain.cache import Entry, Files, cache_dir, digest, write_atomically
 from icffi.toolchain.compiler import compiler_for, find_library, stamp
-from icffi.toolchain.options import BuildOptions, Source, StrPath, resolve
+from icffi.toolchain.eviction import trim
+from icffi.toolchain.options import BuildOptions, Request, Source, StrPath, resolve
 
-__all__ = ["BuildOptions", "build", "cached_build"]
+__all__ = ["BuildOptions", "build", "cached_build", "library_for", "write_library"]
 
 
 def _own_stamps() -> list[str]:
@@ -18,8 +19,8 @@ def _own_stamps() -> list[str]:
     return [stamp(f"{folder}/{name}") for name in sorted(os.listdir(folder)) if name.endswith(".py")]
 
 
-def _cached_build(source: Source, options: BuildOptions) -> Path:
-    sources, target, settings = resolve(source, options)
+def _find_or_make(request: Request) -> Path:
+    sources, target, settings = request
     compiler = compiler_for(target)
     settings = settings._replace(arch=compiler.architectures(settings.arch))
     compile_key = digest(target, compiler.identity(), _own_stamps(), settings._replace(link=(), link_dirs=()))
@@ -31,15 +32,20 @@ def _cached_build(source: Source, options: BuildOptions) -> Path:
 
     from icffi.toolchain.steps import Build
 
+    trim(cache_dir())
     return Build(target, compiler, settings, compile_key).library(entry, sources)
 
 
-def cached_build(source: Source, **options: Unpack[BuildOptions]) -> Path:
+def library_for(request: Request) -> Path:
     """Build what is stale, and return the library in the cache. A changed build has another path."""
     try:
-        return _cached_build(source, options)
+        return _find_or_make(request)
     except OSError as error:
         raise BuildError(f"cannot build: {error}. If that is in the cache, set ICFFI_CACHE") from error
+
+
+def cached_build(source: Source, **options: Unpack[BuildOptions]) -> Path:
+    return library_for(resolve(source, options))
 
 
 def build(source: Source, output: StrPath, **options: Unpack[BuildOptions]) -> Path:
@@ -48,15 +54,17 @@ def build(source: Source, output: StrPath, **options: Unpack[BuildOptions]) -> P
     The keywords are target, arch, defines, flags, rdc, include, link and link_dirs, as in icffi.toml.
     An old library at `output` is replaced in one step. Any other file there is kept, with a BuildError.
     """
-    path = Path(output)
+    return write_library(resolve(source, options), Path(output))
+
+
+def write_library(request: Request, path: Path) -> Path:
     try:
         if path.suffix in (".cu", ".cuh", ".h", ".toml") or (path.exists() and not _is_replaceable(path)):
             raise BuildError(f"will not write a library over {path}; name a file such as kernels.so")
-        settings = resolve(source, options).settings
-        linked = (find_library(name, settings.link_dirs) for name in settings.link)
+        linked = (find_library(name, request.settings.link_dirs) for name in request.settings.link)
         if any(each and each.resolve() == path.resolve() for each in linked):
             raise BuildError(f"will not write over {path}, which this build links")
-        library = cached_build(source, **options)
+        library = library_for(request)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, library.read_bytes(), 0o777)
     except OSError as error:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from icffi.abi.binary import is_intact
 from icffi.toolchain.compiler import stamp
+from icffi.toolchain.eviction import note_use
 
 
 def cache_dir() -> Path:
@@ -128,8 +129,10 @@ class Entry(NamedTuple):
         return cache_dir() / self.folder / name
 
     def find(self, files: Files) -> Product | None:
+        manifest_path = cache_dir() / "manifests" / self.key
+        note_use(manifest_path)
         try:
-            manifest = os.fsdecode((cache_dir() / "manifests" / self.key).read_bytes())
+            manifest = os.fsdecode(manifest_path.read_bytes())
         except OSError:
             return None
         lists = [[path for path in group.split("\0") if path] for group in manifest.split("\0\n\0")]
@@ -137,11 +140,13 @@ class Entry(NamedTuple):
             return None
         inputs = Inputs(*lists)
         path = self.path(inputs, files)
+        note_use(path)
         return Product(path, inputs) if is_intact(path) else None
 
     def store(self, sealed: Path, inputs: Inputs, files: Files) -> Product:
         path = self.path(inputs, files)
         make_folder(self.folder)
+        note_use(path)
         if not is_intact(path):
             write_atomically(path, sealed.read_bytes(), sealed.stat().st_mode)
         manifest = "\0\n\0".join("\0".join(paths) for paths in inputs)

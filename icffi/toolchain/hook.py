@@ -10,9 +10,9 @@ from setuptools.command.build import build as setuptools_build
 from setuptools.errors import CompileError
 
 from icffi.errors import BuildError
-from icffi.toolchain.builder import build
+from icffi.toolchain.builder import write_library
 from icffi.toolchain.nvcc import PORTABLE
-from icffi.toolchain.options import CONFIG_NAME, BuildOptions, configured_target, resolve
+from icffi.toolchain.options import CONFIG_NAME, BuildOptions, resolve
 
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".inl")
 
@@ -35,10 +35,11 @@ class _BuildKernels(Command):
         for output, folder in zip(self.get_outputs(), self.libraries.values(), strict=True):
             try:
                 # A wheel runs elsewhere, so this machine's GPUs and ICFFI_TARGET have no say.
-                options = self.options.copy()
-                options["target"] = options.get("target") or configured_target(folder) or "cuda"
-                options["arch"] = resolve(folder, options).settings.arch or PORTABLE
-                build(folder, output, **options)
+                request = resolve(
+                    folder, self.options, lambda given, configured: given or configured or "cuda"
+                )
+                settings = request.settings._replace(arch=request.settings.arch or PORTABLE)
+                write_library(request._replace(settings=settings), Path(output))
             except BuildError as error:
                 raise CompileError(str(error)) from None
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
@@ -12,6 +12,7 @@ from icffi.toolchain.compiler import TARGETS, Settings
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = StrPath | Sequence[StrPath]
+TargetChoice: TypeAlias = Callable[[str | None, str | None], str]  # from the keyword's and icffi.toml's
 
 CONFIG_NAME = "icffi.toml"
 CONFIG_LIMIT = 1 << 20  # bytes
@@ -129,6 +130,8 @@ def parse_config(data: bytes) -> dict[str, Any]:
         raise BuildError(f"it is larger than the limit of {CONFIG_LIMIT >> 20} MiB")
     try:
         return _checked(tomllib.loads(data.decode("utf-8-sig")), ["sources", *BuildOptions.__annotations__])
+    except UnicodeDecodeError as error:
+        raise BuildError(f"it is not UTF-8 text (see byte {error.start}): save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise BuildError(f"it is not valid TOML: {error}") from None
 
@@ -185,27 +188,23 @@ def _folder_sources(folder: Path, patterns: Sequence[str] | None) -> list[str]:
     return [str(folder / name) for name in names]
 
 
-def _paths(source: Source) -> tuple[list[str], Path | None]:
-    """What the source names, and the folder if it names just one."""
-    paths = [str(Path(name).absolute()) for name in _texts("sources", source)]
-    return paths, Path(paths[0]).resolve() if len(paths) == 1 and os.path.isdir(paths[0]) else None
+def _own_target(target: str | None, configured: str | None) -> str:
+    return target or os.environ.get("ICFFI_TARGET") or configured or "cuda"
 
 
-def configured_target(source: Source) -> str | None:
-    """The target that a folder's icffi.toml names."""
-    _, folder = _paths(source)
-    return None if folder is None else _read_config(folder).get("target")
-
-
-def resolve(source: Source, options: Mapping[str, object]) -> Request:
+def resolve(source: Source, options: Mapping[str, Any], choose_target: TargetChoice = _own_target) -> Request:
     """Find the sources and merge the keywords over the folder's icffi.toml."""
-    options = {**options, "target": options.get("target") or os.environ.get("ICFFI_TARGET") or None}
-    given = _anchored(_checked(options, list(BuildOptions.__annotations__)), Path.cwd())
-    paths, folder = _paths(source)
+    paths = [str(Path(name).absolute()) for name in _texts("sources", source)]
     config: dict[str, Any] = {}
-    if folder is not None:
-        config = _read_config(folder)
-        paths = _folder_sources(folder, config.pop("sources", None))
+    try:
+        if len(paths) == 1 and os.path.isdir(paths[0]):
+            folder = Path(paths[0]).resolve()
+            config = _read_config(folder)
+            paths = _folder_sources(folder, config.pop("sources", None))
+    except OSError as error:
+        raise BuildError(f"cannot read {error.filename}: {error.strerror}") from error
+    options = {**options, "target": choose_target(options.get("target"), config.get("target"))}
+    given = _anchored(_checked(options, list(BuildOptions.__annotations__)), Path.cwd())
     if not paths:
         raise BuildError("there is nothing to build: the list of sources is empty")
     for path in paths:
@@ -221,7 +220,7 @@ def resolve(source: Source, options: Mapping[str, object]) -> Request:
         merged[key] = given[key] + config.get(key, ())
     merged["defines"] = tuple({define.partition("=")[0]: define for define in merged["defines"]}.values())
     merged["include"] += (str(INCLUDE),)
-    target = merged.pop("target", "cuda")
+    target = merged.pop("target")
     once_each = {os.path.realpath(path): path for path in sorted(paths)}
     return Request(tuple(once_each.values()), target, Settings(**merged))
 

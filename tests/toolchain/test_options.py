@@ -1,11 +1,13 @@
 import json
 import re
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from toolchain.support import write
 
+import icffi
 from icffi.errors import BuildError
 from icffi.paths import INCLUDE
 from icffi.toolchain.compiler import Settings
@@ -79,6 +81,25 @@ def test_a_bad_file_is_named_with_the_fix(project, text, message):
     write(project / "icffi.toml", text)
     with pytest.raises(BuildError, match=rf"icffi\.toml: .*{re.escape(message)}"):
         resolve(project, {})
+
+
+def test_a_file_that_is_not_utf_8_is_named_with_the_fix(project):
+    (project / "icffi.toml").write_text(CONFIG, encoding="utf-16")
+    with pytest.raises(BuildError, match=r"icffi\.toml: it is not UTF-8.*save it as UTF-8"):
+        resolve(project, {})
+
+
+def test_a_load_and_a_build_each_read_the_file_once(tmp_path, monkeypatch):
+    write(
+        tmp_path / "a.cu", "#include <icffi.h>\nICFFI_KERNEL(a)(icffi::LaunchParams) { return cudaSuccess; }"
+    )
+    write(tmp_path / "icffi.toml", 'target = "cpu"')
+    monkeypatch.delenv("ICFFI_TARGET", raising=False)
+    parse = Mock(wraps=parse_config)
+    monkeypatch.setattr("icffi.toolchain.options.parse_config", parse)
+    assert (icffi.load(tmp_path).target, parse.call_count) == ("cpu", 1)
+    icffi.build(tmp_path, tmp_path / "a.so")
+    assert parse.call_count == 2
 
 
 def test_bad_sources_and_keywords(project):
