@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from icffi.abi.dtypes import ELEMENTS
 from icffi.abi.record import ARCHITECTURE_PREFIXES, Entry, Enum, Named, Record, Slot, Struct
 from icffi.abi.rivals import may_take_calls
@@ -181,6 +179,8 @@ def _default(where: str, old: Slot, new: Slot) -> Change:
 def _shown(slot: Slot) -> str:
     element = ELEMENTS.get(slot.uses.integer if isinstance(slot.uses, Enum) else slot.type)
     if element and re.fullmatch(f"[0-9a-f]{{{2 * element.size}}}", slot.default):
+        import numpy as np  # Slow to import, and most comparisons find no change.
+
         return ", ".join(map(str, np.frombuffer(bytes.fromhex(slot.default), element.dtype)))
     return f"bytes {slot.default:.64}" if slot.default else "none"
 

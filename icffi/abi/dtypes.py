@@ -5,12 +5,11 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from icffi.errors import ArgumentTypeError
 from icffi.paths import INCLUDE
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import DTypeLike
 
 # The code of an array whose dtype is in no row, such as a structured one.
@@ -80,6 +79,8 @@ _COMPLEX_TWINS = {"float2": "complex64", "double2": "complex128"}
 
 def numpy_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """np.dtype, which also knows names such as "bfloat16"."""
+    import numpy as np  # Only here, since the command line reads the table and would wait for it.
+
     if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8_", "float6_", "float4_")):
         import ml_dtypes  # noqa: F401  # Slow to import, and teaches NumPy these names.
 
@@ -105,6 +106,7 @@ def name_of(code: int) -> str:
     return f"DLPack type {code & 0xFF} of {code >> 8 & 0xFF} bits and {code >> 16} lanes"
 
 
+@cache
 def dtype_of(code: int) -> np.dtype[Any]:
     """The NumPy dtype that holds items of a DLPack code."""
     if code not in _LANES:

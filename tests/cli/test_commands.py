@@ -155,3 +155,10 @@ def test_python_m_icffi_on_an_ascii_terminal(library):
         2,
         "error: cannot load missing.so: No such file or directory\n",
     )
+
+
+@pytest.mark.parametrize("command", ["list", "verify", "lock", "header"])
+def test_reading_a_library_does_not_wait_for_numpy(library, command):
+    done = run(sys.executable, "-X", "importtime", "-m", "icffi", command, library, check=True)
+    assert "icffi.abi.dtypes" in done.stderr
+    assert "numpy" not in done.stderr
