@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from icffi.errors import ArgumentValueError
@@ -9,6 +11,8 @@ from icffi.runtime.event import Event
 from icffi.runtime.graph import Graph
 from icffi.runtime.stream import DeviceState, Stream
 from icffi.runtime.work import Use, Work
+
+Span = tuple[int, int]  # an array's first address, and the one after its last
 
 
 class Step(NamedTuple):
@@ -79,18 +83,19 @@ class Recording:
 
     def _dependencies(self) -> list[set[int]]:
         """For each step, the steps on other branches that it must follow: by events, or by a shared array."""
-        latest: dict[tuple[int, int, int, bool], int] = {}
+        overlapping = _overlapping(use for work in self.works for use in work.uses)
+        # For each span, the last step that read it and that wrote it on each stream.
+        latest: dict[Span, dict[tuple[int, bool], int]] = {span: {} for span in overlapping}
         needs = []
         for index, step in enumerate(self._steps):
             earlier = set(step.after)
             for use in step.work.uses:
-                earlier.update(
-                    other
-                    for (_, address, nbytes, writes), other in latest.items()
-                    if (writes or use.writes) and _overlaps(use, address, nbytes)
-                )
+                for span in overlapping[_span(use)]:
+                    earlier.update(
+                        other for (_, writes), other in latest[span].items() if writes or use.writes
+                    )
             for use in step.work.uses:
-                latest[step.stream, use.address, use.nbytes, use.writes] = index
+                latest[_span(use)][step.stream, use.writes] = index
             needs.append({other for other in earlier if self._steps[other].stream != step.stream})
         return needs
 
@@ -98,15 +103,17 @@ class Recording:
         """A copy in which each pair's first array is replaced by its second."""
         uses = [use for work in self.works for use in work.uses]
         replacements = {id(old): new for old, new in pairs}
+        overlapping = _overlapping(uses)
+        given = {id(use.argument): use for use in reversed(uses)}
+        staying = {_span(use): use for use in reversed(uses) if id(use.argument) not in replacements}
         for old, _ in pairs:
-            own = next((use for use in uses if use.argument is old), None)
-            if own is None:
+            if id(old) not in given:
                 raise ArgumentValueError(f"this {type(old).__name__} is not among the pipeline's arguments")
-            for use in uses:
-                if id(use.argument) not in replacements and _overlaps(use, own.address, own.nbytes):
+            for span in overlapping[_span(given[id(old)])]:
+                if span in staying:
                     raise ArgumentValueError(
-                        f"{use.label} was given another view of the memory being replaced, and would go on "
-                        "using it: rebind that view in the same call"
+                        f"{staying[span].label} was given another view of the memory being replaced, and "
+                        "would go on using it: rebind that view in the same call"
                     )
         copy = Recording()
         copy._streams = self._streams
@@ -118,5 +125,16 @@ class Recording:
         return copy
 
 
-def _overlaps(use: Use, address: int, nbytes: int) -> bool:
-    return use.address < address + nbytes and address < use.address + use.nbytes
+def _span(use: Use) -> Span:
+    return use.address, use.address + use.nbytes
+
+
+def _overlapping(uses: Iterable[Use]) -> dict[Span, set[Span]]:
+    """For each span, those that it overlaps. Sorting spares a long pipeline a test of every pair."""
+    spans = sorted(set(map(_span, uses)))
+    found: dict[Span, set[Span]] = {span: set() for span in spans}
+    for index, span in enumerate(spans):
+        for later in spans[index : bisect_left(spans, span[1:])]:
+            found[span].add(later)
+            found[later].add(span)
+    return found

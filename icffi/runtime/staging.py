@@ -125,6 +125,7 @@ def split(cluster: list[Use], spans_calls: bool) -> list[Region]:
     regions: list[Region] = []
     run = None
     views: dict[object, Region] = {}
+    compared = set()
     for use in cluster:
         if use.is_dense:
             # Arrays that are only read need not share, and each may then have its own alignment.
@@ -145,6 +146,10 @@ def split(cluster: list[Use], spans_calls: bool) -> list[Region]:
         else:
             views[key] = region_of(use)
             regions.append(views[key])
+        # A pipeline may pass one view thousands of times.
+        if not is_written or (key, use.writes) in compared:
+            continue
+        compared.add((key, use.writes))
         for other in cluster:
             is_same = other is use or (spans_calls and view_key(other) == key)
             if not is_same and (use.writes or other.writes) and np.shares_memory(use.host, other.host):

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import icffi
+from icffi.runtime.recording import Recording
 
 
 def full(value, size=8):
@@ -278,6 +279,28 @@ def test_forked_streams_give_the_right_answer_before_and_after_a_rebind(builtin)
     pipe.rebind(x, full(2))
     pipe.run()
     assert holds(out, 220)
+
+
+def test_a_branch_waits_only_for_the_steps_whose_memory_it_shares(builtin, monkeypatch):
+    needs = []
+    monkeypatch.setattr(Recording, "capture", lambda self, *_: needs.extend(self._dependencies()))
+    x, whole = icffi.zeros(4), icffi.zeros(12)
+    with icffi.Pipeline():
+        for source, result in (x, whole[:4]), (x, whole[4:8]), (whole[2:6], whole[8:]), (whole[4:8], x):
+            builtin.scale_f32(source, result, 2.0, stream=icffi.Stream())
+    assert needs == [set(), set(), {0, 1}, {0, 1}]
+
+
+def test_a_view_that_many_calls_share_is_compared_with_the_others_once(builtin, monkeypatch):
+    x, out = np.ones((4, 2), "float32").T
+    with icffi.Pipeline() as pipe:
+        for _ in range(50):
+            builtin.saxpy_f32(x, out, 1.0)
+        compared = []
+        monkeypatch.setattr(np, "shares_memory", lambda *views: compared.append(views))
+    pipe.run()
+    assert (out == 51).all()
+    assert 0 < len(compared) <= 100
 
 
 @pytest.mark.gpu
