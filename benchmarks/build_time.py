@@ -1,15 +1,14 @@
 """A first build against bare nvcc, and a cached load. Needs no GPU: python -m benchmarks.build_time"""
 
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
+from benchmarks.processes import bare_build, timed
 from benchmarks.record import record
-from icffi.toolchain.nvcc import Nvcc, gencode
+from icffi.toolchain.nvcc import Nvcc
 
 BUILDS, LOADS = 7, 21
 KERNEL = """
@@ -38,23 +37,13 @@ TIMED = (
 
 
 def in_fresh_process(statement: str, folder: Path, cache: str) -> float:
-    """Seconds for `import icffi` and the statement, with bytecode cached as it is in an installed package."""
-    variables = {**os.environ, "ICFFI_CACHE": str(folder / cache), "PYTHONPYCACHEPREFIX": str(folder / "pyc")}
-    variables.pop("PYTHONDONTWRITEBYTECODE", None)
-    return float(subprocess.check_output([sys.executable, "-c", TIMED.format(statement)], env=variables))
-
-
-def bare_build(nvcc: Nvcc, arch: tuple[str, ...], folder: Path) -> float:
-    libraries = f"-L{nvcc.path.parent.parent}/lib"  # for NVIDIA's wheels
-    flags = ["-shared", "-std=c++20", "-O3", "-Xcompiler=-fPIC", libraries, *gencode(arch)]
-    start = time.perf_counter()
-    subprocess.run([nvcc.path, *flags, "bare.cu", "-o", "bare.so"], cwd=folder, check=True)
-    return time.perf_counter() - start
+    """Seconds for `import icffi` and the statement."""
+    command = sys.executable, "-c", TIMED.format(statement)
+    return float(timed(*command, ICFFI_CACHE=str(folder / cache)).output)
 
 
 def main() -> None:
-    nvcc = Nvcc()
-    print(f"{nvcc.version()}; {len(os.sched_getaffinity(0))} cores; medians")
+    print(f"{Nvcc().version()}; {len(os.sched_getaffinity(0))} cores; medians")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         source, output = str(folder / "ours.cu"), str(folder / "ours.so")
@@ -66,7 +55,10 @@ def main() -> None:
         for arch in (("sm_90",), ("sm_80", "sm_90")):
             build = f"icffi.build({source!r}, {output!r}, arch={arch})"
             pairs = [
-                (bare_build(nvcc, arch, folder), in_fresh_process(build, folder, f"cold-{len(arch)}-{turn}"))
+                (
+                    bare_build(folder / "bare.cu", arch),
+                    in_fresh_process(build, folder, f"cold-{len(arch)}-{turn}"),
+                )
                 for turn in range(BUILDS)
             ]
             bare, ours = map(median, zip(*pairs, strict=True))

@@ -5,18 +5,19 @@ python -m benchmarks.cpu_target [--numba-python PATH]
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import icffi
-from benchmarks.record import record
+from benchmarks.record import report
+from benchmarks.sizes import small_and_large
+from benchmarks.timing import medians
 
 BLOCK = 256
 SIMULATED = 2**12  # the simulator would take minutes on the full size
@@ -91,15 +92,6 @@ assert (sums == {BLOCK}).all()
 """
 
 
-def seconds(call: Callable[[], object], repeats: int = 15) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def host_memory(array: np.ndarray) -> icffi.DevicePointer:
     """The array itself, so that no staging copy is timed."""
     return icffi.DevicePointer(array.ctypes.data, array.size, "float32")
@@ -108,17 +100,26 @@ def host_memory(array: np.ndarray) -> icffi.DevicePointer:
 def reduction(lib: icffi.Library, n: int) -> float:
     x, sums = np.ones(n, np.float32), np.zeros(n // BLOCK, np.float32)
     arguments = host_memory(x), host_memory(sums)
-    taken = seconds(lambda: lib.block_sums(*arguments))
+    taken = icffi.benchmark(lambda: lib.block_sums(*arguments), rounds=15, warmup=0, clock="host").median
     assert (sums == BLOCK).all()
     return taken
 
 
-def saxpy(kernel: Callable[..., object], n: int) -> float:
-    x, y = np.ones(n, np.float32), np.zeros(n, np.float32)
-    arguments = host_memory(x), host_memory(y), 2.0
-    taken = seconds(lambda: kernel(*arguments), 50)
-    assert (y == 100).all()
-    return taken
+def saxpy(lib: icffi.Library, n: int) -> None:
+    x, rounds = np.ones(n, np.float32), 25
+    sums = {name: np.zeros(n, np.float32) for name in ("loop", "saxpy", "strided")}
+    ways = {name: partial(lib[name], host_memory(x), host_memory(y), 2.0) for name, y in sums.items()}
+    times = medians(ways, rounds=rounds, warmup=0, clock="host")
+    assert all((y == 2 * rounds).all() for y in sums.values())
+    for name, how in {"saxpy": "a thread an element", "strided": "a grid-stride loop"}.items():
+        report("cpu target", f"saxpy of {n}, {how}", times[name], {"a C loop on one core": times["loop"]})
+
+
+def simulated(python: str) -> float:
+    variables = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    done = subprocess.run([python, "-c", SIMULATION], env=variables, capture_output=True, text=True)
+    assert not done.returncode, f"Numba's simulator did not run: {done.stderr.splitlines()[-1]}"
+    return float(done.stdout)
 
 
 def main() -> None:
@@ -133,23 +134,11 @@ def main() -> None:
         lib = icffi.load(source)
         print(f"{len(os.sched_getaffinity(0))} cores; build and load: {time.perf_counter() - start:.2f} s")
 
-    print(f"shared-memory reduction of 2^20: {1e3 * reduction(lib, 2**20):.1f} ms")
-    loop = saxpy(lib.loop, 2**22)
-    print(f"saxpy of 2^22, plain C loop on one core: {1e3 * loop:.2f} ms")
-    for name, kernel in {"a thread an element": lib.saxpy, "grid-stride loop": lib.strided}.items():
-        taken = saxpy(kernel, 2**22)
-        print(f"saxpy of 2^22, {name}: {1e3 * taken:.2f} ms, {taken / loop:.1f} times the loop")
-
-    variables = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
-    done = subprocess.run(
-        [options.numba_python, "-c", SIMULATION], env=variables, capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(f"Numba's simulator did not run: {done.stderr.splitlines()[-1]}")
-    ours, theirs = reduction(lib, SIMULATED), float(done.stdout)
-    record("cpu target", f"reduction of {SIMULATED}", ours, {"Numba's simulator": theirs})
-    print(f"reduction of {SIMULATED}: {1e3 * ours:.2f} ms")
-    print(f"the same in Numba's simulator: {theirs:.2f} s, {theirs / ours:.0f} times as long")
+    for n in 2**22, *[sizes.draw((500, 5000), (10**6, 10**7)) for sizes in small_and_large("cpu target")]:
+        saxpy(lib, n)
+    report("cpu target", f"reduction of {2**20}", reduction(lib, 2**20), {})
+    ours, peers = reduction(lib, SIMULATED), {"Numba's simulator": simulated(options.numba_python)}
+    report("cpu target", f"reduction of {SIMULATED}", ours, peers)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from benchmarks import peers
 from benchmarks.record import record
 
 SIZE, CHAIN, BATCH, ROUNDS = 1024, 100, 400, 41
+SIDE = ", with torch on a side stream"
 Function = Callable[[], object]
 
 
@@ -53,7 +54,7 @@ def allocation() -> None:
     report("Allocate and free 4 KiB", timings, BATCH, ["torch", "CuPy"])
 
 
-def chain() -> None:
+def chain(where: str = "") -> None:
     """total += step, a hundred times. Timed on the device, to the end of the last kernel."""
     step, total = torch.ones(SIZE, device="cuda"), torch.zeros(SIZE, device="cuda")
     tvm_add = peers.tvm_add()
@@ -73,10 +74,10 @@ def chain() -> None:
         run()
         assert (total == CHAIN).all(), name
     timings = icffi.benchmark(cases, rounds=ROUNDS, batch=10, stream=torch.cuda.current_stream())
-    report(f"{CHAIN} chained kernels", timings, 1, ["tvm-ffi", "torch's graph"])
+    report(f"{CHAIN} chained kernels{where}", timings, 1, ["tvm-ffi", "torch's graph"])
 
 
-def bound_kernel() -> None:
+def bound_kernel(where: str = "") -> None:
     a, b, out = tensors = [torch.rand(SIZE, device="cuda") for _ in range(3)]
     add = icffi.builtin.vector_add_f32
     own = [icffi.from_dlpack(tensor) for tensor in tensors]
@@ -95,7 +96,7 @@ def bound_kernel() -> None:
         icffi.synchronize()
         assert torch.equal(out, a + b), name
     timings = icffi.benchmark(cases, rounds=ROUNDS, clock="host")
-    report("A bound kernel, host time", timings, BATCH, ["tvm-ffi"])
+    report(f"A bound kernel{where}, host time", timings, BATCH, ["tvm-ffi"])
 
 
 def main() -> None:
@@ -103,9 +104,8 @@ def main() -> None:
     chain()
     bound_kernel()
     with torch.cuda.stream(torch.cuda.Stream()):
-        print("\nWith torch on a side stream")
-        chain()
-        bound_kernel()
+        chain(SIDE)
+        bound_kernel(SIDE)
 
 
 if __name__ == "__main__":

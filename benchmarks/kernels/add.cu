@@ -42,3 +42,8 @@ ICFFI_KERNEL(add_in_a_loop)(LaunchParams p, In<float> a, In<float> b, Overwrite<
   for (int i = 0; i < count; ++i) ICFFI_TRY(icffi_add_chevrons(p, a, b, out));
   return cudaSuccess;
 }
+
+ICFFI_KERNEL(count)(LaunchParams, icffi::List<In<float>> arrays, icffi::Result<uint64_t> elements) {
+  for (const In<float>& each : arrays) *elements += each.len;
+  return cudaSuccess;
+}
