@@ -1,16 +1,26 @@
 cimport cython
 
 from icffi.runtime.staging cimport Staging
-from icffi.runtime.stream cimport Scope, Stream
+from icffi.runtime.stream cimport DeviceState, Scope, Stream
 from icffi.runtime.work cimport Work
 
 @cython.final
+cdef class End:
+    cdef object event
+    cdef list spare
+
+@cython.final
 cdef class Job:
-    cdef object ended, failure, lock
+    cdef End ended
+    cdef object failure, lock
     cdef Staging staging
     cdef object result
     cdef object __weakref__
 
+cdef dict _spare_events
+
+@cython.locals(end=End, spare=list)
+cdef End new_end(DeviceState state)
 @cython.locals(scope=Scope)
 cdef object recorder()
 cdef int refuse_capture(Stream stream) except -1

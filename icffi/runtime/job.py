@@ -6,14 +6,36 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, Any
 
+import cython
 from cython.cimports.icffi.runtime.staging import plan
 from cython.cimports.icffi.runtime.stream import current_scope
 
 from icffi.errors import ArgumentValueError, CudaError, Error, StateError
 from icffi.runtime.event import Event
 from icffi.runtime.staging import Staging
-from icffi.runtime.stream import Stream
+from icffi.runtime.stream import DeviceState, Stream
 from icffi.runtime.work import Work
+
+MOST_SPARE_EVENTS = 256
+_spare_events: dict[DeviceState, list[Event]] = {}
+
+
+# The collector would destroy its event before it is given back.
+@cython.no_gc
+@cython.cclass
+class End:
+    """The event after a job's work. A later job reuses it, since making one costs as much as a launch."""
+
+    if TYPE_CHECKING:
+        event: Event
+        spare: list[Event]
+
+    def __dealloc__(self) -> None:
+        if self.spare is not None and len(self.spare) < MOST_SPARE_EVENTS:
+            self.spare.append(self.event)
+
+    def wait(self) -> None:
+        self.event.wait()
 
 
 class Job:
@@ -23,35 +45,46 @@ class Job:
     """
 
     if TYPE_CHECKING:
-        ended: Event
+        ended: End
         staging: Staging | None
         failure: Error | None
         result: Any
-        lock: threading.Lock
+        lock: threading.Lock | None  # if it had host arrays
 
     def __init__(self) -> None:
         raise StateError("a Job comes from kernel.submit() or pipeline.submit()")
 
     def done(self) -> bool:
         """Does not wait. Raises what the work failed with."""
-        if not self.ended.query():
+        if not self.ended.event.query():
             return False
         self.wait()
         return True
 
     def wait(self, timeout: float | None = None) -> Any:
         """Returns what the plain call would. Raises what the work failed with, or WaitTimeoutError."""
-        self.ended.wait(timeout)
-        with self.lock:
-            if self.staging is not None:
-                try:
-                    self.staging.download()
-                except ArgumentValueError as failure:
-                    self.failure = failure
-                self.staging = None
+        self.ended.event.wait(timeout)
+        if self.lock is not None:
+            with self.lock:
+                if self.staging is not None:
+                    try:
+                        self.staging.download()
+                    except ArgumentValueError as failure:
+                        self.failure = failure
+                    self.staging = None
         if self.failure is not None:
             raise self.failure
         return self.result
+
+
+def new_end(state: DeviceState) -> End:
+    spare = _spare_events.get(state)
+    if spare is None:
+        spare = _spare_events[state] = []
+    end = End.__new__(End)
+    end.event = spare.pop() if spare else Event(timing=False)
+    end.spare = spare
+    return end
 
 
 def recorder() -> Any:
@@ -93,9 +126,9 @@ def start_job(work: Work, stream: Stream, staging: Staging | None) -> Job:
         raise StateError("nothing runs inside a Pipeline's block: call the kernel, and submit the pipeline")
     refuse_capture(stream)
     job = Job.__new__(Job)
-    job.lock = threading.Lock()
-    job.ended = Event(timing=False)
+    job.ended = new_end(stream.state)
     if staging is not None:
+        job.lock = threading.Lock()
         staging.upload()
     try:
         work.enqueue_in_order(stream)
@@ -105,5 +138,5 @@ def start_job(work: Work, stream: Stream, staging: Staging | None) -> Job:
         job.failure = failure  # The work has already run, but a GPU would only report this later.
     else:
         job.staging = staging
-        job.ended.record_now(stream)
+        job.ended.event.record_now(stream)
     return job

@@ -17,7 +17,7 @@ from cython.cimports.icffi.runtime.stream import current_scope, handle_of, pick_
 from icffi.errors import ArgumentTypeError, ArgumentValueError, CudaError, StateError
 from icffi.runtime.event import Event
 from icffi.runtime.graph import Graph
-from icffi.runtime.job import Job
+from icffi.runtime.job import End, Job
 from icffi.runtime.recording import Recording
 from icffi.runtime.staging import Staging
 from icffi.runtime.stream import DeviceState, Scope, Stream, enter_scope, leave_scope
@@ -41,7 +41,7 @@ class Pipeline(Work):
         self.traced_range = traced_range("pipeline")
         self.staging: Staging | None = None
         self.last_job: weakref.ref[Job] | None = None
-        self.last_end: Event | None = None
+        self.last_end: End | None = None
         self.outside_events: list[Event] = []
         self.written: list[tuple[Framework, list[Any]]] = []
         self.is_ready = self.is_open = self.is_busy = self.is_plain = False
