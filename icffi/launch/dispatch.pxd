@@ -67,8 +67,10 @@ cdef class Plan:
     cdef int clear_results(self, Call call) except -1
     @cython.locals(storage=size_t, size=size_t)
     cpdef object result_of(self, Call call)
-    @cython.locals(call=Call, scope=Scope, is_recording=bint)
+    @cython.locals(call=Call, scope=Scope, is_recording=bint, job=Job)
     cdef object dispatch(self, PyObject** args, Py_ssize_t count, tuple names, Mode mode)
+    @cython.locals(stream=Stream)
+    cdef Stream stream_of(self, Call call)
     @cython.locals(call=Call)
     cdef Call read_with_uses(self, Arguments* arguments, Scope scope, Mode mode)
     @cython.locals(call=Call, stream=Stream, staging=Staging, job=Job, index=Py_ssize_t)

@@ -176,7 +176,7 @@ class Plan:
         self.arrange(args, count, names, room, cython.address(arguments))
         scope = current_scope()
         is_recording = scope is not None and scope.pipeline is not None
-        if mode != RUN or is_recording or self.frame_bytes > STACK_BYTES - FRAME_ALIGNMENT:
+        if mode not in (RUN, SUBMIT) or is_recording or self.frame_bytes > STACK_BYTES - FRAME_ALIGNMENT:
             return self.dispatch_with_uses(cython.address(arguments), scope, mode)
 
         call = self.new_call() if self.idle_call is None else self.idle_call
@@ -187,7 +187,12 @@ class Plan:
         if call.needs_uses:
             result = self.dispatch_with_uses(cython.address(arguments), scope, mode)
         else:
-            if self.wrapper.watch is None:
+            job = None
+            if mode == SUBMIT:
+                call.uses = []  # There is nothing to stage or to order.
+                job = start_job(call, self.stream_of(call), None)
+                call.uses = None  # type: ignore[assignment]
+            elif self.wrapper.watch is None:
                 call.invoke(call.handle)
             else:
                 call.enqueue(call.handle)
@@ -196,9 +201,19 @@ class Plan:
                 if call.also_written is not None:
                     cython.cast(Reader, call.written_reader).mark_written(call.also_written)
             result = self.result_of(call) if self.results else None
+            if job is not None:
+                job.result, result = result, job
         call.reset()
         self.idle_call = call
         return result
+
+    def stream_of(self, call: Call) -> Stream:
+        """It also settles the device of a call that has named none."""
+        stream = call.stream
+        if stream is None:
+            stream = device_state(self.wrapper.kind, call.device).borrow(call.handle)
+        call.device = stream.state.index
+        return stream
 
     def read_with_uses(self, arguments: ArgumentsPointer, scope: Scope | None, mode: Mode) -> Call:
         """A call that owns its frame, and lists its arrays for the runtime to stage or order."""
@@ -213,10 +228,7 @@ class Plan:
         call = self.read_with_uses(arguments, scope, mode)
         if mode == CHECK:
             return [cython.cast(object, arguments.values[index]) for index in range(self.count)]
-        stream = call.stream
-        if stream is None:
-            stream = device_state(self.wrapper.kind, call.device).borrow(call.handle)
-        call.device = stream.state.index
+        stream = self.stream_of(call)
         if mode == RUN:
             perform(call, stream)
             return self.result_of(call)

@@ -73,6 +73,28 @@ def test_a_dropped_job_runs_and_leaks_nothing(lib, used_mib):
     assert used_mib() == 0
 
 
+def test_jobs_on_device_arrays_outlive_collected_ones(builtin):
+    x, out = map(icffi.to_device, ones_and_zeros())
+    for _ in range(3):
+        cycle = [builtin.saxpy_f32.submit(x, out, 1.0) for _ in range(4)]
+        assert [job.wait() for job in cycle] == [None] * 4
+        cycle.append(cycle)
+        del cycle
+        gc.collect()
+    assert (out.numpy() == 12).all()
+
+
+@pytest.mark.gpu
+def test_a_job_that_has_ended_does_not_wait_for_later_ones(slow, gate):
+    x, out = map(icffi.to_device, ones_and_zeros())
+    slow.copy_after.submit(x, out, 0).wait()
+    first = slow.copy_after.submit(x, out, 0)
+    first.wait()
+    gate.close()
+    second = slow.copy_after.submit(x, out, 0)
+    assert (first.done(), second.done()) == (True, False)
+
+
 def test_many_threads_may_wait_for_one_job(lib):
     x, out = ones_and_zeros()
     job, sums = lib.copy_after.submit(x, out, 20), []
