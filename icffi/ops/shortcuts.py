@@ -10,7 +10,8 @@ import cython
 from cython.cimports.icffi.abi.c_types import HOST, ViewPointer
 from cython.cimports.icffi.launch.readers import Reading, known_reader
 from cython.cimports.icffi.ops.operands import name_of, read_array
-from cython.cimports.icffi.runtime.array import Resident
+from cython.cimports.icffi.runtime.array import Resident, new_array
+from cython.cimports.icffi.runtime.stream import device_state, pick_stream
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.ops import frameworks
@@ -122,6 +123,9 @@ def linear(args: tuple[Any, ...], out: Any) -> Any:
 
 
 def new_like(x: Any, view: ViewPointer, shape: Shape, dtype: str) -> Any:
+    if isinstance(x, Resident):  # A maker pays only if it is kept.
+        stream = pick_stream(None, device_state(view.kind, view.device))
+        return new_array(shape, frameworks.numpy_dtype(dtype), stream)
     return frameworks.framework_of(x).maker(shape, dtype, type(x), view.kind, view.device, False)(x)
 
 
