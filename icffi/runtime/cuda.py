@@ -240,6 +240,7 @@ class CudaBackend:
             address = self._address_or_zero(driver.cuMemAllocFromPoolAsync, nbytes, self.pool, stream)
         if not address:  # What it has taken in vain would be missing for others, and from the error's figure.
             self.call(driver.cuMemPoolTrimTo, self.pool, 0)
+            self.call(driver.cuDeviceGraphMemTrim, self.device)  # A pipeline's Scratch outlives the pipeline.
         return address
 
     def allocate_pinned(self, nbytes: int) -> int:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -79,6 +81,24 @@ def test_scratch(lib):
     assert y.tolist() == list(range(999, -1, -1))
     lib.reverse_in_place(y, 1000)
     assert y.tolist() == list(range(1000))
+
+
+@pytest.mark.gpu
+def test_running_out_of_memory_takes_back_a_dead_pipelines_scratch(monkeypatch):
+    from cuda.bindings import driver
+
+    def kept_for_graphs():
+        attribute = driver.CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
+        return int(driver.cuDeviceGetGraphMemAttribute(driver.CUdevice(device.index), attribute)[1])
+
+    monkeypatch.setenv("ICFFI_TARGET", "cuda")
+    with icffi.Device() as device:
+        icffi.load(Path(__file__).with_name("calls")).reverse_in_place.bind(icffi.zeros(4), 1 << 26)()
+        icffi.synchronize()
+        before = kept_for_graphs()
+        with pytest.raises(icffi.CudaError, match="out of memory"):
+            icffi.empty(2 * device.memory, "uint8")
+        assert kept_for_graphs() <= before - (1 << 28)
 
 
 def test_require_gives_its_parts(lib):
