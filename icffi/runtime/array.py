@@ -488,8 +488,8 @@ def from_dlpack(array: Any, *, stream: Any = None) -> DeviceArray:
     is_on_host = dlpack.is_on_host(array)
     if is_on_host and running_target() != "cpu":
         raise ArgumentValueError(f"this {type(array).__name__} is on the host: copy it with icffi.to_device")
-    kind, index = array.__dlpack_device__()
-    state = device_state(CPU, 0) if is_on_host else device_state(CUDA if kind == 13 else kind, index)
+    _, index = array.__dlpack_device__()
+    state = device_state(CPU, 0) if is_on_host else device_state(dlpack.kind_of(array), index)
     chosen = pick_stream(stream, state)
     imported = import_array(array, None if is_on_host else chosen.handle or 1)
     if imported.view.strides:
