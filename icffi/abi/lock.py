@@ -189,6 +189,10 @@ def loads(data: bytes, origin: str) -> Record:
         return _parse(data)
     except json.JSONDecodeError as error:
         raise LoadError(f"{origin} is not a usable lock file: it is not JSON ({error})") from None
+    except UnicodeDecodeError:
+        raise LoadError(
+            f"{origin} is not a usable lock file: it is not UTF-8 text; save it as that"
+        ) from None
     except RecursionError:
         raise LoadError(f"{origin} is not a usable lock file: it is nested too deeply") from None
     except ValueError as error:

@@ -80,8 +80,10 @@ def test_only_a_build_that_should_have_a_kernel_can_miss_it(target, only, verdic
 
 def test_a_lock_as_people_save_it_reads_the_same():
     saved = json.dumps(json.loads(TEXT), indent=4).replace("\n", "\r\n").encode("utf-8-sig")
-    for data in (saved, TEXT.replace("\n", "\r\n").encode("utf-8-sig")):
+    for data in (saved, TEXT.replace("\n", "\r\n").encode("utf-8-sig"), TEXT.encode("utf-16")):
         assert lock.dumps(lock.loads(data, "abi.json")) == TEXT
+    with pytest.raises(LoadError, match="it is not UTF-8 text; save it"):
+        lock.loads(TEXT.replace("exact", "précis").encode("cp1252"), "abi.json")
 
 
 def chain(length, width=1):
