@@ -67,7 +67,7 @@ def read(command: str, folder: Path, count: int) -> None:
         "header": is_whole,
     }[command]
     if command == "list":
-        peers["nm, names only"] = seconds(is_whole, "nm", "--dynamic", "--defined-only", library)
+        peers["readelf, names only"] = seconds(is_whole, "readelf", "--dyn-syms", "--wide", library)
     report_command(command, f"{count} kernels", seconds(is_right, *ICFFI, command, library), peers)
 
 
