@@ -47,7 +47,15 @@ cdef class BufferReader(NumPyReader):
     cdef object read(self, array, bint writes, Reading* reading)
 
 cdef class DLPackReader(Reader):
-    @cython.locals(imported=Imported, kind=int)
+    @cython.locals(kind=int)
+    cdef object read(self, array, bint writes, Reading* reading)
+    @cython.locals(imported=Imported)
+    cdef object read_as(self, array, int kind, Reading* reading)
+
+cdef class JaxReader(DLPackReader):
+    cdef tuple last
+
+    @cython.locals(last=tuple)
     cdef object read(self, array, bint writes, Reading* reading)
 
 cdef class ExchangeReader(Reader):

@@ -132,16 +132,32 @@ class BufferReader(NumPyReader):
 class DLPackReader(Reader):
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         kind = kind_of(array)
-        reading.has_stream = kind in (CUDA, ROCM)
         if kind == CUDA and not is_immutable(array):
             # DLPack cannot make the producer wait for the kernel. So the call is ordered both ways with the
             # stream that the older protocol names, or else with the default one.
             reading.stream = named_stream(array)
+        return self.read_as(array, kind, reading)
+
+    def read_as(self, array: Any, kind: int, reading: ReadingPointer) -> Any:
+        reading.has_stream = kind in (CUDA, ROCM)
         # For CUDA, 0 is forbidden and 1 is the default stream; for ROCm it is the other way round.
         stream: Any = reading.stream if reading.stream or kind == ROCM else 1
         imported = import_array(array, stream if reading.has_stream else None)
         reading.view = imported.view
         return imported
+
+
+class JaxReader(DLPackReader):
+    """An array's sharding decides its __dlpack_device__, which takes about as long as the export."""
+
+    def __init__(self) -> None:
+        self.last: tuple[Any, int] = (None, 0)  # a sharding and its kind
+
+    def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
+        sharding, last = array.sharding, self.last
+        if sharding is not last[0] and sharding != last[0]:
+            self.last = last = sharding, kind_of(array)
+        return self.read_as(array, last[1], reading)
 
 
 class ExchangeReader(Reader):
@@ -433,6 +449,8 @@ def choose_reader(array: Any) -> Reader:
         raise ArgumentTypeError(
             "takes an array, got a JAX tracer: call icffi.interop.jax.wrap(kernel) instead"
         )
+    if is_instance_of(array, "jax", "Array") and hasattr(type(array), "__dlpack__"):
+        return JaxReader()
     if exchange_api(type(array)) and not is_immutable(array):
         return ExchangeReader(type(array))
     if hasattr(type(array), "__dlpack__"):
