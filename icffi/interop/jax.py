@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ import numpy as np
 from icffi.abi.description import LAUNCH_KEYWORDS, Signature
 from icffi.errors import ArgumentTypeError, ArgumentValueError, LoadError
 from icffi.interop import forms, xla
+from icffi.interop.jax_programs import find_program
 from icffi.launch import wording
 from icffi.launch.dispatch import Kernel
 from icffi.launch.library import AbsentKernel
@@ -86,9 +87,10 @@ def _ffi_target(target: str) -> str:
 
 class _Function:
     def __init__(self, kernel: Kernel, outputs: dict[str, Any], zeroed: bool) -> None:
-        self.kernel, self.outputs, self.zeroed = kernel, outputs, zeroed
+        self.kernel, self.outputs = kernel, outputs
         self.__name__ = self.__qualname__ = kernel.__name__
-        self.names = [name for name, _ in kernel.signatures[0].parameters if name not in outputs]
+        self.call = _Call(kernel, tuple(outputs.items()), zeroed)
+        self.is_settled = all(isinstance(spec, (str, jax.ShapeDtypeStruct)) for spec in outputs.values())
         if outputs or len(kernel.signatures) == 1:  # For static_argnames.
             whole = kernel.__signature__
             taken = [each for each in whole.parameters.values() if each.name not in (*outputs, "stream")]
@@ -98,57 +100,53 @@ class _Function:
         return f"<JAX function of {self.kernel!r}>"
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        if self.outputs:
-            args, keywords = (), self._with_outputs(args, keywords)
-        leaves: list[Any] = []
-        form = forms.split((args, keywords), _ARRAYS, leaves)
-        call = _Call(self.kernel, form, tuple(self.outputs), self.zeroed)
-        if not all(isinstance(leaf, (jax.Array, jax.ShapeDtypeStruct, int, float)) for leaf in leaves):
-            return call.trace(leaves)
-        fixed = tuple(None if isinstance(leaf, jax.Array) else leaf for leaf in leaves)
-        spelling = repr([leaf for leaf in fixed if isinstance(leaf, (int, float))])  # -0.0 == 0.0 == False
-        return _traced_once(
-            (call, fixed, spelling), *[leaf for leaf in leaves if isinstance(leaf, jax.Array)]
-        )
-
-    def _with_outputs(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-        """Every argument by name, with a ShapeDtypeStruct for each new output."""
-        given = dict(zip(self.names, args, strict=False)) | keywords
-        if len(given) != len(args) + len(keywords) or given.keys() - set(LAUNCH_KEYWORDS) != set(self.names):
-            raise wording.mismatch(self.kernel.signatures[0], self.names, len(args), list(keywords))
-        for name, spec in self.outputs.items():
-            if isinstance(spec, str):
-                spec = given[spec]
-            elif callable(spec):
-                spec = spec(*[given[each] for each in self.names])
-            if not hasattr(spec, "shape") or not hasattr(spec, "dtype"):
-                raise ArgumentTypeError(
-                    f"{self.__name__}: output {name} needs a shape and a dtype, such as a "
-                    f"jax.ShapeDtypeStruct has; got {type(spec).__name__}"
-                )
-            given[name] = jax.ShapeDtypeStruct(spec.shape, spec.dtype)
-        return given
+        call: Any = self.call  # mypy does not take a NamedTuple for a callable.
+        if not self.is_settled:  # A function may give another shape each time.
+            given = call.with_outputs(args, keywords)
+            call = _Call(self.kernel, tuple([(name, given[name]) for name in self.outputs]), call.zeroed)
+        arrays: list[Any] = []
+        program = find_program(call, args, keywords, arrays)
+        return call(*args, **keywords) if program is None else program(*arrays)
 
 
-@partial(jax.jit, static_argnums=0, inline=True)
-def _traced_once(constants: tuple[_Call, tuple[Any, ...], str], *arrays: jax.Array) -> Any:
-    """Spares a call outside jit most of its time."""
-    call, fixed, _ = constants
-    rest = iter(arrays)
-    return call.trace([next(rest) if leaf is None else leaf for leaf in fixed])
+@cache
+def _names_taken(kernel: Kernel, outputs: tuple[str, ...]) -> list[str]:
+    return [name for name, _ in kernel.signatures[0].parameters if name not in outputs]
 
 
 class _Call(NamedTuple):
     kernel: Kernel
-    form: forms.Form
-    new_outputs: tuple[str, ...]
+    outputs: tuple[tuple[str, Any], ...]
     zeroed: bool
 
-    def trace(self, leaves: list[Any]) -> Any:
-        paths = [path[1:] for path, end in forms.ends(self.form) if end[0] != "constant"]
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if self.outputs:
+            args, keywords = (), self.with_outputs(args, keywords)
+        leaves: list[Any] = []
+        form = forms.split((args, keywords), _ARRAYS, leaves)
+        paths = [path[1:] for path, end in forms.ends(form) if end[0] != "constant"]
         passed = [self._passed(leaf, path) for leaf, path in zip(leaves, paths, strict=True)]
-        call = xla.CheckedCall(self.kernel, *forms.joiner(self.form)(iter(passed)))
+        call = xla.CheckedCall(self.kernel, *forms.joiner(form)(iter(passed)))
         return self._emit(call, {id(each): leaf for each, leaf in zip(passed, leaves, strict=True)})
+
+    def with_outputs(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        """Every argument by name, with a ShapeDtypeStruct for each new output."""
+        names = _names_taken(self.kernel, tuple(dict(self.outputs)))
+        given = dict(zip(names, args, strict=False)) | keywords
+        if len(given) != len(args) + len(keywords) or given.keys() - set(LAUNCH_KEYWORDS) != set(names):
+            raise wording.mismatch(self.kernel.signatures[0], names, len(args), list(keywords))
+        for name, spec in self.outputs:
+            if isinstance(spec, str):
+                spec = given[spec]
+            elif callable(spec):
+                spec = spec(*[given[each] for each in names])
+            if not hasattr(spec, "shape") or not hasattr(spec, "dtype"):
+                raise ArgumentTypeError(
+                    f"{self.kernel.__name__}: output {name} needs a shape and a dtype, such as a "
+                    f"jax.ShapeDtypeStruct has; got {type(spec).__name__}"
+                )
+            given[name] = jax.ShapeDtypeStruct(spec.shape, spec.dtype)
+        return given
 
     def _passed(self, leaf: Any, path: forms.Path) -> Any:
         """What the dispatcher is given for a leaf: a stand-in for an array that XLA will place."""
@@ -167,7 +165,7 @@ class _Call(NamedTuple):
                     "number (under jit, a static one), or make the parameter an In<> array"
                 )
             return leaf
-        if isinstance(leaf, jax.ShapeDtypeStruct) and path[0] not in self.new_outputs:
+        if isinstance(leaf, jax.ShapeDtypeStruct) and path[0] not in dict(self.outputs):
             raise ArgumentTypeError(f"{label} takes an array, got a ShapeDtypeStruct: list it in outputs=")
         if not isinstance(leaf.dtype, np.dtype) or jax.dtypes.itemsize_bits(leaf.dtype) < 8:
             raise ArgumentTypeError(f"{label} is of {leaf.dtype}, which XLA does not hold as plain bytes")

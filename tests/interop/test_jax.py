@@ -50,6 +50,28 @@ def test_a_deleted_array_is_refused(lib, ramp):
         lib.saxpy(x, np.zeros(3, "float32"), 2.0)
 
 
+def test_each_array_is_read_where_it_lies(lib, ramp, jax):
+    y = np.zeros(3, "float32")
+    for x in ramp(), jax.device_put(ramp(), jax.devices("cpu")[0]), ramp():
+        lib.saxpy(x, y, 1.0)
+    assert y.tolist() == [3, 6, 9]
+    x.delete()
+    with pytest.raises(icffi.ArgumentValueError, match=r"parameter x .*deleted"):
+        lib.saxpy(x, y, 1.0)
+
+
+def test_a_known_eager_call_is_not_traced_again(lib, ramp, wrap, monkeypatch):
+    assert wrap(lib.reverse, outputs="x")(ramp()).tolist() == [3, 2, 1]
+    monkeypatch.delattr(icffi.interop.jax.xla, "CheckedCall")
+    assert wrap(lib.reverse, outputs="x")(ramp() * 2).tolist() == [6, 4, 2]
+
+
+def test_an_outputs_function_is_asked_at_each_eager_call(lib, ramp, wrap, jax):
+    dtypes = ["int32", "float32"]
+    copy = wrap(lib.copy_bytes, outputs=lambda x: jax.ShapeDtypeStruct(x.shape, dtypes.pop()))
+    assert [copy(ramp()).dtype for _ in range(2)] == ["float32", "int32"]
+
+
 def test_an_out_is_returned_and_the_argument_keeps_its_value(lib, ramp, wrap, stage):
     x, y = ramp(), ramp() * 10
     new, old = stage(lambda x, y: (wrap(lib.saxpy)(x + 1, y, 2.0) + 1, y * 1))(x, y)
