@@ -5,6 +5,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -17,7 +19,7 @@ from cython.cimports.icffi.ops.signatures import MOST_ARRAYS, signature_of
 from cython.cimports.icffi.runtime.stream import current_scope
 
 from icffi.launch.dispatch import Kernel, Plan
-from icffi.ops.frameworks import Maker
+from icffi.ops.frameworks import JAX, Maker, framework_of
 from icffi.ops.operands import Operand
 from icffi.ops.signatures import Signature
 
@@ -176,7 +178,17 @@ def call_op(function: Callable[..., Any], args: tuple[Any, ...], out: Any, keywo
             if len(_replays) >= MOST_SIGNATURES:
                 forget()
             _replays[key] = _SEEN
+    elif out is None and not is_in_pipeline:
+        for value in args or keywords.values():
+            if framework_of(value) is JAX:
+                return _eager_jax().call_with_jax(function, args, keywords)
     return function(*args, out=out, **keywords)
+
+
+@cache
+def _eager_jax() -> Any:
+    """Only once JAX is in use. An import statement would cost each call a microsecond."""
+    return import_module("icffi.ops.eager_jax")
 
 
 def record(
