@@ -48,7 +48,7 @@ def converted(whole: Plan, arguments: tuple[Any, ...], positions: list[int]) -> 
     call, frame = whole.new_call(), bytearray(whole.frame_bytes)
     for position in positions:
         slot, value = cython.cast(Slot, whole.slots[position]), arguments[position]
-        is_simple = value is None or type(value) in (int, float, bool, str)
+        is_simple = value is None or type(value) in (int, float, bool)
         if not is_simple and not is_plain(slot.type.inner if slot.type.kind == "optional" else slot.type):
             return None
         slot.fill(value, cython.cast(Bytes, frame) + whole.places[position].offset, call)
