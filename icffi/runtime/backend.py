@@ -73,8 +73,8 @@ class Backend(Protocol):
     def rehearse(self, stream: int, enqueue: Callable[[int], None]) -> None:
         """Calls `enqueue` with a stream on which nothing runs."""
 
-    def capture(self, stream: int, enqueue: Callable[[int], None], graph: Graph | None) -> Graph:
-        """The same, and returns the work: as `graph` updated in place if it can be, else as a new one."""
+    def capture(self, stream: int, enqueue: Callable[[int], None]) -> Graph:
+        """The same, and returns the work as a graph."""
 
 
 class Runtime(Protocol):

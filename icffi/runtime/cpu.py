@@ -102,7 +102,7 @@ class CpuBackend:
     def rehearse(self, stream: int, enqueue: Callable[[int], None]) -> None:
         enqueue(_CAPTURING_STREAM)
 
-    def capture(self, stream: int, enqueue: Callable[[int], None], graph: Graph | None) -> Graph:
+    def capture(self, stream: int, enqueue: Callable[[int], None]) -> Graph:
         self.rehearse(stream, enqueue)
         return Graph()
 

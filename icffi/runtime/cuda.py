@@ -318,13 +318,10 @@ class CudaBackend:
     def rehearse(self, stream: int, enqueue: Callable[[int], None]) -> None:
         self.call(driver.cuGraphDestroy, self._captured(stream, enqueue))
 
-    def capture(self, stream: int, enqueue: Callable[[int], None], graph: Graph | None) -> Graph:
+    def capture(self, stream: int, enqueue: Callable[[int], None]) -> Graph:
+        # Always a new one: cuGraphExecUpdate keeps a kernel's old cluster size, and reports no error.
         captured = self._captured(stream, enqueue)
         try:
-            if graph is not None:
-                with suppress(CudaError):  # Other nodes than before need a new graph.
-                    self.call(driver.cuGraphExecUpdate, cython.cast(CudaGraph, graph).handle, captured)
-                    return graph
             return CudaGraph(self, int(self.call(driver.cuGraphInstantiate, captured, 0)))
         finally:
             self.call(driver.cuGraphDestroy, captured)

@@ -111,7 +111,7 @@ class Pipeline(Work):
         if self.state is not None:
             if staging is not None:
                 staging.place(self.state)
-            self.graph = self.recording.capture(self.state, self.graph)
+            self.graph = self.recording.capture(self.state)
         if self.read_result is not None:
             self.result = self.read_result(self.recording.works[0])
         # Each array is ordered once a run, however many calls use it.

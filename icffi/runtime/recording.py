@@ -49,7 +49,7 @@ class Recording:
     def check(self, work: Work, state: DeviceState) -> None:
         state.backend.rehearse(state.side_stream("capture").handle, work.enqueue)
 
-    def capture(self, state: DeviceState, graph: Graph | None) -> Graph:
+    def capture(self, state: DeviceState) -> Graph:
         """On private streams, so that the user's stay usable whatever happens."""
         names = list(dict.fromkeys(step.stream for step in self._steps))
 
@@ -79,7 +79,7 @@ class Recording:
         in_use: list[object] = []  # until the capture has ended
         forks = len(names) > 1 and state.is_asynchronous
         enqueue = enqueue_in_branches if forks else enqueue_in_line
-        return state.backend.capture(state.side_stream("capture").handle, enqueue, graph)
+        return state.backend.capture(state.side_stream("capture").handle, enqueue)
 
     def _dependencies(self) -> list[set[int]]:
         """For each step, the steps on other branches that it must follow: by events, or by a shared array."""
