@@ -17,6 +17,8 @@ cdef class Job:
     cdef object result
     cdef object __weakref__
 
+# In C, since a module's globals are cleared at exit before its last jobs go.
+cdef int MOST_SPARE_EVENTS
 cdef dict _spare_events
 
 @cython.locals(end=End, spare=list)
