@@ -241,6 +241,8 @@ cudaError_t over_rows(const icffi::LaunchParams& p, const Op& op, int64_t rows, 
     is_clustered = bytes <= largest_cluster * most_block_bytes && has_clusters(rows_kernel<Op>);
     if (is_clustered || bytes <= most_block_bytes) parts = is_clustered ? least(parts, largest_cluster) : 1;
   }
+  // With so little to do, a second kernel would cost more than the parts gain.
+  if (!Writes<Op> && bytes <= most_block_bytes && rows * parts <= 32) parts = 1;
   int64_t length = parts == 1 ? columns : divide_up(columns, parts * 8 * N) * 8 * N;  // whole cache lines
   if (parts > 1) parts = divide_up(columns, length);
   Split split{rows, columns, Divisor(parts), int(length), int(Segment<T>::room_for(length))};
