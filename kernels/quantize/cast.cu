@@ -30,7 +30,11 @@ ICFFI_KERNEL(cast)
       ICFFI_TRY(x_codes.open("x", x_format, x, x_layout, n));
       ICFFI_TRY(out_codes.open("out", out_format, out, out_layout, n));
       constexpr int N = least(least(pack_size<typename From::Code>, pack_size<typename To::Code>), 8);
-      return map<N>(p, Cast<From, To>{from, to}, n, out_codes, x_codes);
+      if constexpr (std::is_same_v<From, To> && sizeof(typename To::Code) > 2) {
+        ICFFI_REQUIRE(false, "a cast to the same format is a copy");
+      } else {
+        return map<N>(p, Cast<From, To>{from, to}, n, out_codes, x_codes);
+      }
     });
   });
 }

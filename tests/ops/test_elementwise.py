@@ -56,7 +56,7 @@ def test_broadcasting(device, dtype):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_views(device, layout):
-    for dtype in ("float16", "float64", "uint8"):
+    for dtype in (*FLOATS, "uint8"):
         a, b = random((3, 5, 43), dtype, 1), random((5, 43), dtype, 2)
         check(device, ops.sub, a, b, layout=layout)
         check(device, ops.sub, a, b, layout=layout, out_layout="dense")

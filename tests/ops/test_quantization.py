@@ -99,6 +99,11 @@ def test_quantize_and_dequantize_are_exact(device, scaling, dtype):
         check(device, varied(shape, dtype), scaling)
 
 
+@pytest.mark.parametrize("dtype", FLOATS[:3])
+def test_rows_too_long_for_one_pass(device, dtype):
+    check(device, varied((2, 400_008), dtype), "row")
+
+
 @pytest.mark.parametrize("name", [*CODES[1:], PAIRS])
 def test_other_formats(device, name):
     for scaling in list(BLOCKS)[2 if name == PAIRS else 0 :]:
