@@ -1,7 +1,8 @@
-// Convolution on Hopper. A stage is 64 channels of one tap, which the copy engine gathers in im2col mode.
+// Convolution on Hopper. A stage is a line of channels of one tap, which the copy engine gathers in im2col
+// mode.
 #include <dlfcn.h>
 
-#include "../common/gemm/hopper_launch.cuh"
+#include "../common/gemm/hopper_floats.cuh"
 #include "convolution.cuh"
 
 ICFFI_ONLY(sm_90a);
@@ -11,17 +12,17 @@ using namespace ops::hopper;
 
 namespace {
 
-constexpr int stage_channels = 64;
-
 bool is_flat(const Geometry& shape) {
   return shape.windows[0].size == 1 && shape.positions[0] == 1 &&
          shape.windows[0].before + shape.windows[0].after == 0;
 }
 
 // The engine's limits, which are tighter with a depth.
-bool can_gather(const Patches<uint16_t>& x) {
+template <class Code>
+bool can_gather(const Patches<Code>& x) {
   auto is_pitch = [](int64_t stride, int size) {
-    return size == 1 || (stride > 0 && stride % 8 == 0 && stride < int64_t{1} << 39);
+    return size == 1 ||
+           (stride > 0 && stride % pack_size<Code> == 0 && stride < (int64_t{1} << 40) / sizeof(Code));
   };
   int limit = is_flat(x) ? 128 : 16;
   bool can =
@@ -38,29 +39,32 @@ bool can_gather(const Patches<uint16_t>& x) {
 struct PatchLoads {
   CUtensorMap map;
   Geometry shape;
-  int steps_per_tap, bytes;
+  int depth, steps_per_tap, bytes;  // a stage has `depth` channels
   bool has_depth;
 
-  cudaError_t open(const Patches<uint16_t>& x, int pixels) {
+  template <class Code>
+  cudaError_t open(const Patches<Code>& x, int pixels, Lines lines) {
     static auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeIm2col)>(
         dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuTensorMapEncodeIm2col"));
     if (!encode) return cudaErrorInsufficientDriver;
-    shape = x, steps_per_tap = divide_up(x.channels, stage_channels), bytes = pixels * line_bytes;
+    shape = x, depth = lines.width / sizeof(Code), steps_per_tap = divide_up(x.channels, depth),
+    bytes = pixels * lines.width;
     has_depth = !is_flat(x);
     // The driver takes the fastest axis first.
     int axes = 2 + has_depth, lower[3], upper[3];
     cuuint64_t sizes[5] = {cuuint64_t(x.channels)}, pitches[4];
     cuuint32_t strides[5] = {1, 1, 1, 1, 1};
+    auto pitch = [](int64_t stride) { return most(stride * sizeof(Code), 16); };
     for (int i = 0; i < axes; ++i) {
       const Window& window = x.windows[2 - i];
-      sizes[i + 1] = window.size, pitches[i] = most(2 * x.strides[2 - i], 16), strides[i + 1] = window.stride;
+      sizes[i + 1] = window.size, pitches[i] = pitch(x.strides[2 - i]), strides[i + 1] = window.stride;
       lower[i] = -window.before, upper[i] = window.after - window.reach();
     }
-    sizes[axes + 1] = x.images, pitches[axes] = most(2 * x.image_stride, 16);
-    ICFFI_TRY(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, axes + 2, const_cast<uint16_t*>(x.ptr), sizes,
-                     pitches, lower, upper, stage_channels, pixels, strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                     CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    sizes[axes + 1] = x.images, pitches[axes] = pitch(x.image_stride);
+    ICFFI_TRY(encode(&map, lines.type<Code>(), axes + 2, const_cast<Code*>(x.ptr), sizes, pitches, lower,
+                     upper, depth, pixels, strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                     lines.width == line_bytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+                     CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
     return cudaSuccess;
   }
 
@@ -86,13 +90,12 @@ struct PatchLoads {
       } else {
         GATHER("4d", "%4, %5", "%8, %9");
       }
-      if ((channel += stage_channels) >= loads.shape.channels) channel = 0, tap.advance(loads.shape);
+      if ((channel += loads.depth) >= loads.shape.channels) channel = 0, tap.advance(loads.shape);
     }
   };
 
   __device__ Cursor open(int, int row, int step) const {
-    return {*this, shape.corner(row), Tap(shape, step / steps_per_tap),
-            step % steps_per_tap * stage_channels};
+    return {*this, shape.corner(row), Tap(shape, step / steps_per_tap), step % steps_per_tap * depth};
   }
 };
 
@@ -100,46 +103,59 @@ struct PatchLoads {
 struct FilterLoads : MatrixLoads {
   int channels;
 
-  struct Cursor {
-    const FilterLoads& loads;
-    Coordinates at;
-    int half;
+  struct Cursor : MatrixLoads::Cursor {
+    int channels;
 
     __device__ void next(Shared to, Barrier done) {
-      loads.fetch(to, at, half, done);
-      if ((at.x += stage_channels) >= loads.channels) at.x = 0, ++at.z;
+      fetch(to, done);
+      if ((at.x += loads.depth) >= channels) at.x = 0, ++at.z;
     }
   };
 
   __device__ Cursor open(int, int row, int step, int rank) const {
-    int steps_per_tap = (channels + stage_channels - 1) / stage_channels;
-    return {
-        *this, {step % steps_per_tap * stage_channels, row, step / steps_per_tap, 0}, is_shared ? rank : 0};
+    int steps_per_tap = (channels + depth - 1) / depth;
+    return {cursor({step % steps_per_tap * depth, row, step / steps_per_tap, 0}, rank), channels};
   }
 };
 
-}  // namespace
-
-Attempt ops::on_hopper(const icffi::LaunchParams& p, const Convolution<Halves>& conv,
-                       const icffi::Optional<Tiling>& given) {
+template <class Math, class Choices = typename Math::Choices, class Codec>
+Attempt attempt(const icffi::LaunchParams& p, const Convolution<Codec>& conv,
+                const icffi::Optional<Tiling>& given, int width = line_bytes) {
   Copyable filters(conv.b);
   if (!current_device().is_hopper || !filters || filters.is_transposed || !can_gather(conv.a)) return {};
-  int64_t channels = conv.a.channels, taps = conv.a.columns / channels;
+  int64_t channels = conv.a.channels, taps = conv.a.columns / channels,
+          pixel_bytes = channels * sizeof(*conv.a.ptr);
   filters.tensor.shape[1] = taps, filters.tensor.strides[1] = filters.tensor.shape[3] = channels;
   if (!can_copy(filters.tensor)) return {};
 
-  Job<PatchLoads, FilterLoads, HalfMath<false, false>, StoreOutput> job;
-  job.math = {{}, conv.out.codec.is_bfloat};
+  Job<PatchLoads, FilterLoads, Math, StoreOutput<Codec>> job;
+  Operands operands{conv.arithmetic, conv.a.rows, false, false, width};
+  job.math.choose(operands);
   job.b.channels = channels;
   auto open = [&](const Tiling& tiling) {
-    ICFFI_TRY(job.b.MatrixLoads::open(filters, tiling.columns, tiling.pair));
-    ICFFI_TRY(job.a.open(conv.a, rows_to_fetch(tiling.rows, conv.a.rows)));
+    ICFFI_TRY(job.b.MatrixLoads::open(filters, tiling.columns, tiling.pair, operands.lines()));
+    ICFFI_TRY(job.a.open(conv.a, rows_to_fetch(tiling.rows, conv.a.rows), operands.lines()));
     return job.epilogue.open(conv.out);
   };
+  Extents extents{1, conv.a.rows, conv.b.rows, taps * divide_up(pixel_bytes, width)};
+  extents.bytes = pixel_bytes * (conv.a.rows + conv.b.rows * taps);  // The taps read the same pixels.
+  extents.row_cost = 1.5f, extents.math_cost = cost_of(conv.arithmetic);
+  return {Choices::launch(p, job, extents, given, open), true};
+}
+
+}  // namespace
+
+Attempt ops::halves_on_hopper(const icffi::LaunchParams& p, const Convolution<Halves>& conv,
+                              const icffi::Optional<Tiling>& given) {
   using Choices = Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>, Tile<2, 1, 64>,
                         Tile<2, 2, 128>, Tile<2, 2, 64>>;
-  Extents extents{1, conv.a.rows, conv.b.rows, taps * divide_up(channels, stage_channels)};
-  extents.bytes = 2 * channels * (conv.a.rows + conv.b.rows * taps);  // The taps read the same pixels.
-  extents.row_cost = 1.5f;
-  return {Choices::launch(p, job, extents, given, open), true};
+  // Half lines, where whole ones would be a quarter empty or more.
+  bool is_narrow = conv.a.channels <= 96 && (conv.a.channels - 1) % 64 < 32;
+  return attempt<HalfMath<false, false, true>, Choices>(p, conv, given, line_bytes / (1 + is_narrow));
+}
+
+Attempt ops::floats_on_hopper(const icffi::LaunchParams& p, const Convolution<Plain<float>>& conv,
+                              const icffi::Optional<Tiling>& given) {
+  return conv.arithmetic == Arithmetic::tf32 ? attempt<Tf32Math>(p, conv, given)
+                                             : attempt<FloatMath>(p, conv, given);
 }

@@ -6,7 +6,7 @@ using namespace ops;
 
 cudaError_t ops::multiply_halves(const LaunchParams& p, const HalfProduct& job,
                                  const Optional<Tiling>& tiling) {
-  Attempt attempt = on_hopper ? on_hopper(p, job, tiling) : Attempt{};
+  Attempt attempt = halves_on_hopper ? halves_on_hopper(p, job, tiling) : Attempt{};
   return attempt ? *attempt : portable_gemm(p, job);
 }
 
@@ -36,7 +36,8 @@ cudaError_t matmul(const LaunchParams& p, int64_t batch, int64_t m, int64_t n, i
   if constexpr (is_half<T>) {
     return multiply_halves(p, job, tiling);
   } else {
-    return portable_gemm(p, job);
+    Attempt attempt = floats_on_hopper ? floats_on_hopper(p, job, tiling) : Attempt{};
+    return attempt ? *attempt : portable_gemm(p, job);
   }
 }
 

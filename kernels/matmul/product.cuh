@@ -15,6 +15,7 @@ struct Product {
 };
 
 using HalfProduct = Product<uint16_t, Halves>;
+using FloatProduct = Product<float, Plain<float>>;
 
 struct ScaledProduct : Product<uint8_t, Halves> {
   BlockScales a_scales, b_scales;
@@ -28,8 +29,10 @@ struct QuantizedProduct {
 };
 
 // Each is null unless the library was built for Hopper.
-__attribute__((weak)) Attempt on_hopper(const icffi::LaunchParams&, const HalfProduct&,
-                                        const icffi::Optional<Tiling>&);
+__attribute__((weak)) Attempt halves_on_hopper(const icffi::LaunchParams&, const HalfProduct&,
+                                               const icffi::Optional<Tiling>&);
+__attribute__((weak)) Attempt floats_on_hopper(const icffi::LaunchParams&, const FloatProduct&,
+                                               const icffi::Optional<Tiling>&);
 __attribute__((weak)) Attempt scaled_on_hopper(const icffi::LaunchParams&, const ScaledProduct&,
                                                const icffi::Optional<Tiling>&);
 __attribute__((weak)) Attempt quantized_on_hopper(const icffi::LaunchParams&, const QuantizedProduct&);

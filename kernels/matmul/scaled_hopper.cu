@@ -128,20 +128,20 @@ Attempt ops::scaled_on_hopper(const icffi::LaunchParams& p, const ScaledProduct&
   Copyable a(product.a), b(product.b);
   if (!current_device().is_hopper || !a || !b || a.is_transposed || b.is_transposed) return {};
   auto run = [&]<class Math, class Choices>(Math math, Choices) -> Attempt {
-    Job<MatrixLoads, MatrixLoads, Math, StoreOutput> job;
+    Job<MatrixLoads, MatrixLoads, Math, StoreOutput<Halves>> job;
     job.math = math;
     auto open = [&](const Tiling& tiling) {
       ICFFI_TRY(job.a.open(a, rows_to_fetch(tiling.rows, product.a.rows), 1));
       ICFFI_TRY(job.b.open(b, tiling.columns, tiling.pair));
       return job.epilogue.open(product.out);
     };
-    Extents extents{1, product.a.rows, product.b.rows, divide_up(product.a.columns, scale_depth)};
-    return {Choices::launch(p, job, extents, given, open), true};
+    return {Choices::launch(p, job, extents_of(1, a, b), given, open), true};
   };
   Scales scales{product.a_scales, product.b_scales, product.a.rows, product.b.rows};
   if (scales.a.step_stride == 0 && scales.b.step_stride == 0) {
-    return run(WholeSumMath{{}, scales}, Tiles<Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>,
-                                               Tile<2, 1, 64>, Tile<1, 1, 128>, Tile<1, 1, 64>>{});
+    return run(WholeSumMath{{}, scales},
+               Tiles<Tile<2, 1, 208>, Tile<2, 1, 192>, Tile<2, 1, 176>, Tile<2, 1, 160>, Tile<2, 1, 128>,
+                     Tile<2, 1, 64>, Tile<1, 1, 128>, Tile<1, 1, 64>>{});
   }
   if (scales.b.shift == 0 && scales.b.row_stride != 0) return {};
   return run(BlockMath{scales}, Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 128>, Tile<2, 1, 64>,

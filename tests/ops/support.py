@@ -12,6 +12,11 @@ from icffi.ops.operands import read_operand
 
 FLOATS = ["float32", "float16", "bfloat16", "float64"]
 INTEGERS = ["int8", "uint8", "int16", "int32", "int64"]
+# Hopper's tiles for float32, with whether they are for tf32.
+FLOAT_TILES = [(False, each) for each in [(256, 128), (256, 96), (256, 64), (128, 96), (128, 64), (64, 64)]]
+FLOAT_TILES += [
+    (True, each) for each in [(128, 256), (128, 192), (256, 128), (128, 128), (256, 64), (64, 64)]
+]
 PADDING = 64  # elements on each side of an array
 POISON = 0xFF  # NaN in nearly every float format
 
@@ -179,9 +184,10 @@ def assert_close(actual, formula, *arrays, floor=4, scale=None):
         )
 
 
-def assert_sums(actual, exact, sizes, term_error=0):
+def assert_sums(actual, exact, sizes, term_error=0, terms=256):
     """For sums in float32 whose terms have the root sum of squares `sizes`, each off by `term_error`."""
-    allowed = (4 * term_error + 2**-15 * (actual.itemsize == 2) + 2**-18) * sizes + 2**-24
+    rounding = 2**-22 * max(terms, 256) ** 0.5
+    allowed = (4 * term_error + 2**-15 * (actual.itemsize == 2) + rounding) * sizes + 2**-24
     allowed = allowed + 0.55 * float(ml_dtypes.finfo(actual.dtype).eps) * np.abs(exact)
     assert actual.shape == exact.shape
     excess = np.nan_to_num(np.abs(actual.astype(np.float64) - exact) / allowed, nan=np.inf)

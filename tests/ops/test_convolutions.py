@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from ops.support import ACTIVATIONS, assert_sums, random
+from ops.support import ACTIVATIONS, FLOAT_TILES, assert_sums, random
 
 from icffi import ArgumentTypeError, ArgumentValueError, ops
 
@@ -34,6 +34,7 @@ def check(
     dtype="bfloat16",
     layout="channels last",
     activation=None,
+    tf32=False,
 ):
     rank = len(x) - 2
     options = stride or (1,) * rank, padding or ((0, 0),) * rank, dilation or (1,) * rank
@@ -46,9 +47,11 @@ def check(
     )
     conv, like = ops.conv2d if rank == 2 else ops.conv3d, np.empty(sums.shape, arrays[0].dtype)
     actual = device.run(
-        conv, *arrays[:2], device.put(arrays[2]), *options, activation, like=like, layout=layout
+        conv, *arrays[:2], device.put(arrays[2]), *options, activation, like=like, layout=layout, tf32=tf32
     )
-    assert_sums(actual, ACTIVATIONS[activation](sums) if activation else sums, sizes)
+    assert_sums(
+        actual, ACTIVATIONS[activation](sums) if activation else sums, sizes, tf32 * 2**-11, weight[:1].size
+    )
 
 
 CASES = {
@@ -84,13 +87,15 @@ def test_dtypes_and_views(device, dtype, layout):
         check(device, *CASES[case], dtype=dtype, layout=layout, activation="relu")
 
 
-@pytest.mark.parametrize("tile", TILES, ids=str)
-def test_each_hopper_tiling(hopper, tile):
-    for pair, splits in (1, 1), (2, 1), (1, 4):
+@pytest.mark.parametrize(("tf32", "tile"), [(None, each) for each in TILES] + FLOAT_TILES, ids=str)
+def test_each_hopper_tiling(hopper, tf32, tile):
+    """In 16 bits, 16 and 88 channels take half lines."""
+    keywords = {} if tf32 is None else {"dtype": "float32", "tf32": tf32}
+    for pair, splits, channels in (1, 1, 136), (2, 1, 136), (1, 4, 136), (1, 3, 88):
         hopper.force(*tile, pair, splits)
-        check(hopper, (3, 136, 15, 14), (264, 136, 3, 3), (1, 1), ((1, 1), (0, 1)))
+        check(hopper, (3, channels, 15, 14), (264, channels, 3, 3), (1, 1), ((1, 1), (0, 1)), **keywords)
     hopper.force(*tile, 2, 1)
-    check(hopper, (2, 16, 20, 31, 33), (24, 16, 2, 1, 2), (1, 1, 1), ((1, 0), (0, 0), (0, 1)))
+    check(hopper, (2, 16, 20, 31, 33), (24, 16, 2, 1, 2), (1, 1, 1), ((1, 0), (0, 0), (0, 1)), **keywords)
 
 
 @pytest.mark.parametrize(

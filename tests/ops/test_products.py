@@ -2,17 +2,23 @@ import itertools
 
 import numpy as np
 import pytest
-from ops.support import ACTIVATIONS, LAYOUTS, assert_same, assert_sums, exact, random
+from ops.support import ACTIVATIONS, FLOAT_TILES, LAYOUTS, assert_same, assert_sums, exact, random
 
 import icffi
 from icffi import ArgumentTypeError, ArgumentValueError, ops
 
 HALVES = ["float16", "bfloat16"]
 E4M3 = "float8_e4m3fn"
-TILES = [(128, 256), (128, 224), (128, 192), (128, 160), (128, 128), (128, 64), (256, 128), (256, 64)]
-TILES += [(64, 256), (64, 128), (64, 64)]
-SCALED_TILES = [(128, 256), (128, 192), (128, 160), (128, 128), (128, 64), (64, 128), (64, 64)]
+TILES = [(128, width) for width in (256, 224, 192, 176, 160, 128, 64)]
+TILES += [(256, 128), (256, 64), (64, 256), (64, 128), (64, 64)]
+WHOLE_SUM_TILES = [(128, width) for width in (208, 192, 176, 160, 128, 64)] + [(64, 128), (64, 64)]
+BLOCK_TILES = [(128, 256), (128, 192), (128, 128), (128, 64), (64, 128), (64, 64)]
 SHARING = [(1, 1), (2, 1), (1, 3)]  # pair and splits
+
+
+def many(tile):
+    """Rows and columns of more tiles than run at once."""
+    return 17 * tile[0] + 8, 8 * tile[1] + 40
 
 
 def check_matmul(device, a, b, bias=None, activation=None, layouts=("dense",) * 3, **keywords):
@@ -27,6 +33,7 @@ def check_matmul(device, a, b, bias=None, activation=None, layouts=("dense",) * 
         ACTIVATIONS[activation](sums) if activation else sums,
         sizes,
         2**-11 if keywords.get("tf32") else 0,
+        a.shape[-1],
     )
     return actual
 
@@ -37,6 +44,7 @@ def check_matmul(device, a, b, bias=None, activation=None, layouts=("dense",) * 
     [
         (1, 1, 1),
         (1, 264, 520),
+        (7, 72, 264),
         (67, 1, 64),
         (131, 257, 61),
         (136, 264, 72),
@@ -114,8 +122,17 @@ def test_float32_is_rounded_to_tf32_only_on_request(device):
     assert error.mean() > 1e-3
 
 
-def test_nan_and_infinity_stay_in_their_rows(device):
-    a, b = random((20, 72), "bfloat16"), np.abs(random((72, 24), "bfloat16", 1))
+@pytest.mark.parametrize("layout", ["dense", "transposed", "misaligned"])
+def test_tf32_rounds_to_nearest(device, layout):
+    """The tensor cores themselves would truncate, and so make every sum of like signs too small."""
+    a, b = np.full((8, 32), 1 + 3 * 2**-12, np.float32), np.full((32, 8), 1 + 2**-12, np.float32)
+    actual = check_matmul(device, a, b, layouts=[layout] * 3, tf32=True)
+    assert (actual == 32 * (1 + 2**-10)).all()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_nan_and_infinity_stay_in_their_rows(device, dtype):
+    a, b = random((20, 72), dtype), np.abs(random((72, 24), dtype, 1))
     a[3, 70], a[5, 0] = np.nan, np.inf
     actual = device.run(ops.matmul, a, b, like=np.empty((20, 24), a.dtype))
     assert np.isnan(actual[3]).all()
@@ -123,15 +140,15 @@ def test_nan_and_infinity_stay_in_their_rows(device):
     assert np.isfinite(np.delete(actual, [3, 5], 0)).all()
 
 
-@pytest.mark.parametrize("tile", TILES, ids=str)
-def test_each_hopper_tiling(hopper, tile):
+@pytest.mark.parametrize(("tf32", "tile"), [(None, each) for each in TILES] + FLOAT_TILES, ids=str)
+def test_each_hopper_tiling(hopper, tf32, tile):
     """With ragged edges, several tiles for each block, and more steps than stages."""
     layouts = itertools.product(["dense", "transposed"], repeat=2)
     for (pair, splits), (index, layout) in itertools.product(SHARING, enumerate(layouts)):
         hopper.force(*tile, pair, splits)
-        dtype = HALVES[(index + pair) % 2]
+        dtype = HALVES[(index + pair) % 2] if tf32 is None else "float32"
         m, n, k = (
-            (2184, 2120, 136) if index == pair == 2 or index == pair == splits == 1 else (296, 328, 1224)
+            (*many(tile), 136) if index == pair == 2 or index == pair == splits == 1 else (296, 328, 1224)
         )
         a, b, bias = random((m, k), dtype), random((k, n), dtype, 1), random(n, dtype, 2)
         check_matmul(
@@ -140,10 +157,12 @@ def test_each_hopper_tiling(hopper, tile):
             b,
             bias if index % 2 else None,
             layouts=(*layout, "misaligned" if index == 3 else "dense"),
+            tf32=bool(tf32),
         )
 
 
 @pytest.mark.gpu
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("m", "n", "k"), [(1, 4096, 4096), (48, 1024, 8192), (300, 2048, 4096), (3000, 3000, 1000)]
 )
@@ -202,14 +221,14 @@ def test_a_long_sum_of_like_signs_loses_nothing(device):
     np.testing.assert_allclose(exact(actual), exact(a) @ exact(b), 1.5e-3)
 
 
-@pytest.mark.parametrize("tile", SCALED_TILES, ids=str)
+@pytest.mark.parametrize("tile", sorted({*WHOLE_SUM_TILES, *BLOCK_TILES}), ids=str)
 def test_each_scaled_hopper_tiling(hopper, tile):
     for pair, splits in SHARING:
         hopper.force(*tile, pair, splits)
-        m, n, k = (2184, 2120, 400) if pair > 1 else (296, 456, 2448)
-        if tile[1] != 160:
+        m, n, k = (*many(tile), 400) if pair > 1 else (296, 456, 2448)
+        if tile in BLOCK_TILES:
             check_scaled(hopper, m, n, k, ("1x128", "128x128"))
-        if tile[1] != 256:
+        if tile in WHOLE_SUM_TILES:
             check_scaled(hopper, m, n, k, ("row", "row" if splits == 1 else "tensor"))
 
 
@@ -226,10 +245,14 @@ def test_scaled_matmul_takes_what_quantize_makes(target):
     [
         (5, 256, 128, 128),
         (300, 24, 128, 128),
+        (601, 64, 128, 64),
+        (19, 1, 16, 8),
+        (5, 50, 256, 128),
         (3, 130, 48, 72),
         (3, 100, 208, 136),
         (2, 300, 130, 33),
         (2, 1, 1, 1),
+        (2, 700, 600, 8),
     ],
 )
 @pytest.mark.parametrize("layout", ["dense", "transposed"])

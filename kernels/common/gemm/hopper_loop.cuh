@@ -1,5 +1,6 @@
-// The Hopper main loop. Each block stays on its multiprocessor and takes tiles in turn. One warp feeds a ring
-// of stages through the copy engine; one or two warpgroups multiply them, and hand the sums to an epilogue.
+// The Hopper main loop. Each block stays on its multiprocessor and takes tiles in turn. A warp for each
+// operand feeds a ring of stages through the copy engine; one or two warpgroups multiply them, and hand the
+// sums to an epilogue.
 //
 // A job has:
 //   a, b        loads: prefetch(), open(batch, first row, first step) and its cursor's next(to, barrier)
@@ -30,7 +31,7 @@ struct alignas(16) Place {
 struct Schedule {
   Tiling tiling;
   unsigned units, down, across;
-  int steps;  // stages in a whole sum
+  int steps, longer;  // each share of a sum has so many stages, but the first `longer` have one more
 
   // Down bands of 2048 rows, so that the units that run together share what they read from the cache.
   __device__ Place place(unsigned unit, int rank) const {
@@ -78,48 +79,70 @@ __global__ void __launch_bounds__(Shape::threads, 1)
     gemm_kernel(const __grid_constant__ Job job, const __grid_constant__ Schedule schedule,
                 const __grid_constant__ Memory memory) {
   const int warp = warp_index(), pair = schedule.tiling.pair, splits = schedule.tiling.splits;
-  const unsigned cluster = pair * splits, rank = blockIdx.x % cluster;
-  const int share = splits > 1 ? rank : 0;
-  const int first_step = share * schedule.steps / splits;
-  const int steps = (share + 1) * schedule.steps / splits - first_step;
+  const Cluster cluster;
+  const int rank = cluster.rank, share = splits > 1 ? rank : 0;
+  const int first_step = share * schedule.steps + min(share, schedule.longer);
+  const int steps = schedule.steps + (share < schedule.longer);
   const Shared tiles = shared_memory();
   Ring ring{tiles + memory.barriers, memory.stages};
-  if (warp == 0) ring.init(1, Shape::warps * pair);
-  if (threadIdx.x == Shape::warps * 32) job.a.prefetch(), job.b.prefetch(), job.epilogue.prefetch();
-  __syncthreads();
-  if (pair > 1) sync_cluster();
-  icffi::wait_for_previous();
+  constexpr int feeders = 2 + (decltype(job.math)::extra_bytes > 0);
+  auto get_ready = [&] {
+    pair > 1 ? sync_cluster() : sync_named(0, 32 * (Shape::warps + feeders));
+    icffi::wait_for_previous();
+  };
+
+  // open(place) gives a cursor, which fill(cursor, place, step) moves through the stages. One warp would take
+  // longer over all of a stage's copies than a small tile takes to multiply.
+  auto feed = [&](auto open, auto fill) {
+#pragma unroll 1
+    for (unsigned unit = cluster.index; unit < schedule.units; unit += cluster.count) {
+      Place place = schedule.place(unit, rank);
+      auto cursor = open(place);
+      if (unit == cluster.index) get_ready();
+#pragma unroll 1
+      for (int step = 0; step < steps; ++step, ring.advance())
+        ring.wait_until_empty(), fill(cursor, place, step);
+    }
+  };
+  auto copy = [&](auto& cursor, int offset, int bytes) {
+    ring.full().expect(bytes), cursor.next(tiles + ring.stage * memory.stage_bytes + offset, ring.full());
+  };
 
   if (warp >= Shape::warps) {
     if constexpr (Shape::groups > 1) shrink_registers<40>();
-    if (warp > Shape::warps) return;
-    for (unsigned unit = blockIdx.x / cluster; unit < schedule.units; unit += gridDim.x / cluster) {
-      Place place = schedule.place(unit, rank);
-      auto a = job.a.open(place.batch, place.row, first_step);
-      auto b = job.b.open(place.batch, place.column, first_step, rank);
-      auto extras = job.math.template open<Shape>(place, first_step);
-      for (int step = 0; step < steps; ++step, ring.advance()) {
-        ring.wait_until_empty();
-        extras.next(tiles + memory.extras + ring.stage * job.math.extra_bytes, ring.full());
-        if (is_elected()) {
-          Shared stage = tiles + ring.stage * memory.stage_bytes;
-          // Finding the place takes the other warps hundreds of cycles, with the tensor cores idle.
-          if (step == 0) at<Place>(tiles + memory.places + ring.stage * sizeof place) = place;
-          ring.full().expect(memory.stage_bytes);
-          a.next(stage, ring.full());
-          b.next(stage + memory.a_bytes, ring.full());
-        }
-      }
+    if (warp == Shape::warps) {
+      feed([&](Place place) { return job.a.open(place.batch, place.row, first_step); },
+           [&](auto& cursor, Place place, int step) {
+             if (!is_elected()) return;
+             // Finding the place takes the other warps hundreds of cycles, with the tensor cores idle.
+             if (step == 0) at<Place>(tiles + memory.places + ring.stage * sizeof place) = place;
+             copy(cursor, 0, job.a.bytes);
+           });
+      // The other block's last arrivals must find this one's memory still there.
+      for (int i = 0; pair > 1 && i < memory.stages; ++i, ring.advance()) ring.wait_until_empty();
+    } else if (warp == Shape::warps + 1) {
+      feed([&](Place place) { return job.b.open(place.batch, place.column, first_step, rank); },
+           [&](auto& cursor, Place, int) {
+             if (is_elected()) copy(cursor, memory.a_bytes, job.b.bytes);
+           });
+    } else if (warp == Shape::warps + 3) {
+      if (is_elected()) job.a.prefetch(), job.b.prefetch(), job.epilogue.prefetch();
+    } else if constexpr (feeders > 2) {
+      feed([&](Place place) { return job.math.template open<Shape>(place, first_step); },
+           [&](auto& cursor, Place, int) {
+             cursor.next(tiles + memory.extras + ring.stage * job.math.extra_bytes, ring.full());
+             if (is_elected()) ring.full().arrive();
+           });
     }
-    // The other block's last arrivals must find this one's memory still there.
-    for (int i = 0; pair > 1 && i < memory.stages; ++i, ring.advance()) ring.wait_until_empty();
   } else {
+    ring.init(feeders, Shape::warps * pair, warp, Shape::warps);
+    get_ready();
     if constexpr (Shape::groups > 1) grow_registers<232>();
     Stream stream{ring, tiles, memory, pair, warp};
     job.math.template begin<Shape>(warp);
-    Worker worker{warp, int(rank), splits, tiles,
+    Worker worker{warp, rank, splits, tiles,
                   tiles + memory.staging + warp * job.epilogue.staging_bytes(Shape::slabs, Shape::columns)};
-    for (unsigned unit = blockIdx.x / cluster; unit < schedule.units; unit += gridDim.x / cluster) {
+    for (unsigned unit = cluster.index; unit < schedule.units; unit += cluster.count) {
       stream.ring.wait_until_full();
       const Place place = at<Place>(tiles + memory.places + stream.ring.stage * sizeof place);
       __syncwarp();
@@ -131,72 +154,5 @@ __global__ void __launch_bounds__(Shape::threads, 1)
     wait_for_stores<0>();
   }
 }
-
-constexpr int panel_bytes = 64 * line_bytes;
-
-// Sums so many stages on the tensor cores.
-template <class Shape, Input Type, bool TransposedA = false, bool TransposedB = false>
-__device__ void sum_stages(typename Shape::Sums& sums, Stream& stream, int steps) {
-  Barrier previous;
-#pragma unroll 1
-  for (int step = 0; step < steps; ++step, stream.ring.advance()) {
-    Descriptor a(stream.a() + stream.warp / 4 * Shape::slabs * panel_bytes), b(stream.b(), panel_bytes);
-    stream.ring.wait_until_full();
-    begin_batch();
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
-#pragma unroll
-      for (int s = 0; s < Shape::slabs; ++s) {
-        Wgmma<Shape::columns>::template start<Type, TransposedA, TransposedB>(
-            sums[s].lane, a + (s * panel_bytes + k * slice_bytes(TransposedA)),
-            b + k * slice_bytes(TransposedB), k > 0 || step > 0);
-      }
-    }
-    end_batch();
-    // One batch stays under way, so the tensor cores never wait for this warp.
-    wait_for_batches<1>();
-    if (step > 0) stream.release(previous);
-    previous = stream.ring.empty();
-  }
-  wait_for_batches<0>();
-  for (auto& slab : sums) pin(slab);
-  stream.release(previous);
-}
-
-// Math that needs only the operands.
-struct WithoutExtras {
-  static constexpr int extra_bytes = 0;
-
-  __device__ void next(Shared, Barrier) const {}
-  template <class Shape>
-  __device__ WithoutExtras open(Place, int) const {
-    return {};
-  }
-  template <class Shape>
-  __device__ void begin(int) const {}
-};
-
-// The math of 16-bit operands. Their type and layouts are chosen at run time, since the loop is a small part
-// of a kernel.
-template <bool MayTransposeA, bool MayTransposeB>
-struct HalfMath : WithoutExtras {
-  bool is_bfloat, is_a_transposed, is_b_transposed;
-
-  template <class Shape>
-  __device__ void run(typename Shape::Sums& sums, Stream& stream, int steps, Place) const {
-    auto with_type = [&]<Input Type>() {
-      if (MayTransposeA && is_a_transposed) {
-        is_b_transposed ? sum_stages<Shape, Type, MayTransposeA, MayTransposeB>(sums, stream, steps)
-                        : sum_stages<Shape, Type, MayTransposeA, false>(sums, stream, steps);
-      } else if (MayTransposeB && is_b_transposed) {
-        sum_stages<Shape, Type, false, MayTransposeB>(sums, stream, steps);
-      } else {
-        sum_stages<Shape, Type, false, false>(sums, stream, steps);
-      }
-    };
-    is_bfloat ? with_type.template operator()<Input::bfloat16>()
-              : with_type.template operator()<Input::float16>();
-  }
-};
 
 }  // namespace ops::hopper

@@ -1,7 +1,7 @@
 // A Matrix as the copy engine sees it, and the loads of one that is an operand.
 #pragma once
 
-#include "hopper_loop.cuh"
+#include "hopper_math.cuh"
 
 namespace ops::hopper {
 
@@ -23,6 +23,7 @@ struct Copyable {
   bool is_transposed = false, is_valid = false;
 
   explicit operator bool() const { return is_valid; }
+  int64_t along(int axis) const { return tensor.shape[2 + (axis ^ is_transposed)]; }  // the matrix's axis
 
   explicit Copyable(const Matrix<T>& matrix) {
     Axes rest = matrix.starts;
@@ -45,43 +46,57 @@ struct Copyable {
 struct MatrixLoads {
   CUtensorMap map;
   BatchAxes batch;
-  int depth, panels;  // of a stage; only a transposed tile is several panels
-  int lines;          // of a panel, that this block fetches
+  int depth, panels;  // of a stage; only a transposed tile is several panels, each a square
+  int lines, width;   // of a panel, that this block fetches; and the bytes of one
   int bytes;          // of a stage
   bool is_transposed, is_shared, spares_cache = false;
 
-  // Each block of a pair fetches half of every panel, for both.
+  // Each block of a pair fetches half of every panel, for both. A tile may stack several matrices.
   template <class T>
-  cudaError_t open(const Copyable<const T>& source, int rows, int pair) {
-    batch = source.batch, is_transposed = source.is_transposed, is_shared = pair > 1;
-    depth = line_bytes / sizeof(T), panels = is_transposed ? divide_up(rows, 64) : 1;
-    lines = (is_transposed ? depth : rows) / pair, bytes = panels * lines * pair * line_bytes;
-    return map_lines(map, source.tensor, lines);
+  cudaError_t open(const Copyable<const T>& source, int rows, int pair, Lines format = {}, int matrices = 1) {
+    batch = source.batch, is_transposed = source.is_transposed, is_shared = pair > 1, width = format.width;
+    depth = width / sizeof(T), panels = is_transposed ? divide_up(rows, depth) : 1;
+    lines = (is_transposed ? depth : rows) / pair, bytes = matrices * panels * lines * pair * width;
+    spares_cache &= batch.inner == 1 || batch.moves[0];
+    // The next line would be gone again before its turn, or is not wholly the next stage's.
+    if (spares_cache || source.tensor.strides[2] * sizeof(T) % line_bytes) format.fetch_bytes = line_bytes;
+    return map_lines(map, source.tensor, lines, matrices, format);
   }
 
   __device__ void prefetch() const { prefetch_map(map); }
 
-  __device__ void fetch(Shared to, Coordinates at, int half, Barrier done) const {
-    to += half * lines * line_bytes, at.y += half * lines;
-#pragma unroll 1
-    for (int i = 0; i < panels; ++i, to += 64 * line_bytes, at.x += 64)
-      is_shared ? load_box_for_pair(to, map, at, done) : load_box(to, map, at, done, spares_cache);
-  }
-
   struct Cursor {
     const MatrixLoads& loads;
     Coordinates at;
-    int half;
+    int offset;  // of this block's half
 
+    __device__ void fetch(Shared to, Barrier done) const {
+      auto each_panel = [&](auto load) {
+        Coordinates place = at;
+        int left = loads.panels;
+#pragma unroll 1
+        do {
+          load(to + offset, place);
+          to += loads.depth * line_bytes, place.x += loads.depth;
+        } while (--left);
+      };
+      if (loads.is_shared)
+        return each_panel([&](Shared to, Coordinates at) { load_box_for_pair(to, loads.map, at, done); });
+      each_panel([&](Shared to, Coordinates at) { load_box(to, loads.map, at, done, loads.spares_cache); });
+    }
     __device__ void next(Shared to, Barrier done) {
-      loads.fetch(to, at, half, done);
+      fetch(to, done);
       at.x += loads.is_transposed ? 0 : loads.depth, at.y += loads.is_transposed ? loads.depth : 0;
     }
   };
 
+  __device__ Cursor cursor(Coordinates at, int rank) const {
+    int first_line = is_shared ? rank * lines : 0;
+    return {*this, {at.x, at.y + first_line, at.z, at.w}, first_line * width};
+  }
   __device__ Cursor open(int index, int row, int step, int rank = 0) const {
-    Coordinates at = batch.at(index, is_transposed ? row : step * depth, is_transposed ? step * depth : row);
-    return {*this, at, is_shared ? rank : 0};
+    return cursor(batch.at(index, is_transposed ? row : step * depth, is_transposed ? step * depth : row),
+                  rank);
   }
 };
 

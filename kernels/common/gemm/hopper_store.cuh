@@ -67,27 +67,32 @@ struct Chunks {
     if constexpr (Index + 1 < count) {
       if (index != Index) return pick<Index + 1>(sums, index, chunk);
     }
+    Chunk picked = of(sums, Index);
 #pragma unroll
-    for (int i = 0; i < 32; ++i)
-      asm volatile("mov.f32 %0, %1;" : "=f"(chunk[i]) : "f"(sums[Index / across][column(Index) / 2 + i]));
+    for (int i = 0; i < 32; ++i) asm volatile("mov.f32 %0, %1;" : "=f"(chunk[i]) : "f"(picked[i]));
   }
 };
 
 // The usual epilogue: an Output. The blocks that split a tile add up their sums here, always in one order.
+template <class Codec>
 struct StoreOutput {
+  using Code = typename Codec::Code;
+  // A thread's two floats and its neighbours' fill a sector, so they need no staging.
+  static constexpr bool may_stage = sizeof(Code) == 2;
+
   // A slot for every chunk, so that one fence serves them all; but four would cost the ring a stage.
   __host__ __device__ static constexpr int staging_bytes(int slabs, int columns) {
     int chunks = slabs * divide_up(columns, chunk_columns);
-    return (chunks < 4 ? chunks : 2) * LineStores::slot_bytes;
+    return may_stage * (chunks < 4 ? chunks : 2) * LineStores::slot_bytes;
   }
 
   LineStores lines;
   bool has_lines;
-  Output<Halves> out;
+  Output<Codec> out;
 
-  cudaError_t open(const Output<Halves>& output) {
-    Copyable<uint16_t> copyable(out = output);
-    has_lines = LineStores::can_store(copyable);
+  cudaError_t open(const Output<Codec>& output) {
+    Copyable<Code> copyable(out = output);
+    has_lines = may_stage && LineStores::can_store(copyable);
     return has_lines ? lines.open(copyable) : cudaSuccess;
   }
 
@@ -130,7 +135,7 @@ struct StoreOutput {
         staging_bytes(Shape::slabs, Shape::columns) == Parts::count * LineStores::slot_bytes;
     if (has_all_slots) wait_for_stores<0>(), __syncwarp();
     uint32_t written = 0;
-    auto store_lines = [&](int index, Place place, const Pack<uint16_t, 32>& results) {
+    auto store_lines = [&](int index, Place place, const Pack<Code, 32>& results) {
       auto write = [&](Shared slot) {
 #pragma unroll
         for (int pack = 0; pack < 8; pack += 2) write_blocks(slot, pack, results.word + 2 * pack);
@@ -143,7 +148,7 @@ struct StoreOutput {
     };
 
     // The tensor cores wait for this, so the plainest case is spelled out.
-    if (has_lines && !out.bias && !out.activation && worker.splits == 1) {
+    if (may_stage && has_lines && !out.bias && !out.activation && worker.splits == 1) {
 #pragma unroll
       for (int index = 0; index < Parts::count; ++index) {
         Place place = Parts::place(tile, worker.warp, index);
@@ -158,12 +163,12 @@ struct StoreOutput {
         if (!is_inside(place) || (worker.splits > 1 && in_tile % worker.splits != worker.rank)) continue;
         Chunk chunk;
         if (worker.splits > 1) {
-          chunk = sum_of_blocks(partial(worker, in_tile), worker.splits);
+          chunk = sum_of_blocks<Shape>(partial(worker, in_tile), worker.splits);
         } else {
           Parts::pick(sums, index, chunk);
         }
-        Pack<uint16_t, 32> results = out.finish(chunk, place.column);
-        if (has_lines) [[likely]] {
+        Pack<Code, 32> results = out.finish(chunk, place.column);
+        if (may_stage && has_lines) [[likely]] {
           store_lines(index, place, results);
         } else {
           out.store(results, place.batch, place.row, place.column);
@@ -180,18 +185,26 @@ struct StoreOutput {
     if (worker.splits > 1) sync_cluster();
   }
 
+  // Another block's memory is slow to answer, so as many are asked at once as the registers allow.
+  template <class Shape>
   __device__ static Chunk sum_of_blocks(Shared partial, int blocks) {
-    Chunk total{}, part;
+    constexpr int held = Shape::slabs * Shape::columns / 2, at_once = held > 96 ? 1 : held > 64 ? 2 : 4;
+    Chunk total{};
 #pragma unroll 1
-    for (int rank = 0; rank < blocks; ++rank) {
+    for (int first = 0; first < blocks; first += at_once) {
+      Chunk parts[at_once];
 #pragma unroll
-      for (int i = 0; i < 32; i += 4) {
+      for (int i = 0; i < 32 * at_once; i += 4) {
+        float* to = &parts[i / 32][i % 32];
+        to[0] = to[1] = to[2] = to[3] = 0;
+        if (first + i / 32 >= blocks) continue;
         asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-                     : "=f"(part[i]), "=f"(part[i + 1]), "=f"(part[i + 2]), "=f"(part[i + 3])
-                     : "r"(in_block(partial, rank) + 128 * i)
+                     : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
+                     : "r"(in_block(partial, first + i / 32) + 128 * (i % 32))
                      : "memory");
       }
-      total = each(Plus{}, total, part);
+#pragma unroll
+      for (const Chunk& part : parts) total = each(Plus{}, total, part);
     }
     return total;
   }

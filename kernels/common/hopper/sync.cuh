@@ -20,6 +20,16 @@ __device__ inline bool is_elected() {
   return elected;
 }
 
+// Without clusters, each block is one. These are quicker than dividing blockIdx.
+struct Cluster {
+  unsigned index, count, rank;  // the last is this block's
+
+  __device__ Cluster() {
+    asm("mov.u32 %0, %%clusterid.x; mov.u32 %1, %%nclusterid.x; mov.u32 %2, %%cluster_ctarank;"
+        : "=r"(index), "=r"(count), "=r"(rank));
+  }
+};
+
 __device__ inline Shared in_block(Shared own, int rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(own) : "r"(rank));
   return own;
@@ -64,10 +74,12 @@ struct Ring {
   __device__ Barrier full() const { return {barriers + stage * bytes_per_stage}; }
   __device__ Barrier empty() const { return {barriers + stage * bytes_per_stage + 8}; }
 
-  // By the first warp, before a barrier.
-  __device__ void init(int producers, int consumers) const {
-    Ring own{barriers, stages, int(threadIdx.x)};
-    if (own.stage < stages) own.full().init(producers), own.empty().init(consumers);
+  // By a warp, before a barrier. Each stage takes a while, so several warps may share them out.
+  __device__ void init(int producers, int consumers, int warp = 0, int warps = 1) const {
+#pragma unroll 1
+    for (Ring own{barriers, stages, warp}; own.stage < stages; own.stage += warps) {
+      if (is_elected()) own.full().init(producers), own.empty().init(consumers);
+    }
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   __device__ void wait_until_full() const { full().wait(phase); }
@@ -92,7 +104,7 @@ __device__ inline void fence_for_cluster() {
 #endif
 }
 
-// Barrier `name`, from 1 to 15, opens when so many threads have come to either of these.
+// Barrier `name`, from 0 to 15, opens when so many threads have come to either of these.
 __device__ inline void sync_named(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }

@@ -27,10 +27,28 @@ bool can_copy(const Tensor4<T>& tensor) {
   return can;
 }
 
-// A box is `lines` lines along the third axis, for each of `planes` along the second.
+// How a copy lays out what it moves.
+struct Lines {
+  int width = line_bytes;  // or half of that
+  int fetch_bytes = 256;   // that the cache gets from memory for a line that it lacks
+  bool is_tf32 = false;    // floats are rounded on the way, as the tensor cores would only truncate them
+
+  // The driver's name for these items.
+  template <class T>
+  CUtensorMapDataType type() const {
+    return is_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                   : icffi::detail::tensor_map_type<std::remove_const_t<T>>();
+  }
+};
+
+// A box is `count` lines along the third axis, for each of `planes` along the second.
 template <class T>
-cudaError_t map_lines(CUtensorMap& map, const Tensor4<T>& tensor, int lines, int planes = 1) {
-  return icffi::encode_tensor_map(map, tensor, {1, planes, lines, line_bytes / sizeof(T)}, {line_bytes, 256});
+cudaError_t map_lines(CUtensorMap& map, const Tensor4<T>& tensor, int count, int planes = 1,
+                      Lines lines = {}) {
+  int64_t box[] = {1, planes, count, lines.width / int{sizeof(T)}};
+  CUtensorMapDataType type = lines.template type<T>();
+  icffi::detail::TiledTensor tiled{tensor.ptr, sizeof(T), type, false, 4, tensor.shape, tensor.strides, box};
+  return icffi::detail::encode_tiled(map, tiled, {lines.width, lines.fetch_bytes});
 }
 
 struct Coordinates {
