@@ -1,5 +1,4 @@
-// Attention on Hopper. The warpgroups take turns on the tensor cores, so one's softmax runs beside another's
-// products.
+// Attention on Hopper. Each warpgroup has rows of its own, so one's softmax runs beside another's products.
 #pragma once
 
 #include "../common/hopper/device.cuh"
@@ -18,15 +17,17 @@ struct Consumer {
 
   __device__ Ring& values() const { return S::is_latent ? rings.k : S::is_e4m3 ? rings.turned : rings.v; }
 
-  __device__ void await_turn() const { sync_named(1 + group, 2 * group_threads); }
+  __device__ void await_turn() const {
+    if (S::takes_turns) sync_named(1 + group, 2 * group_threads);
+  }
   __device__ void pass_turn() const {
-    arrive_named(group + 1 < S::groups ? 2 + group : 1, 2 * group_threads);
+    if (S::takes_turns) arrive_named(group + 1 < S::groups ? 2 + group : 1, 2 * group_threads);
   }
 
   __device__ void start_scores() {
     Descriptor q(rings.base + (S::is_latent ? 0 : group * 64 * line_bytes));
     Descriptor k(rings.base + S::k_tiles + rings.k.stage * S::k_bytes);
-    if (!S::is_latent) await_turn();
+    await_turn();
     begin_batch();
 #pragma unroll
     for (int i = 0; i < 4 * S::panels; ++i) {
@@ -43,7 +44,7 @@ struct Consumer {
         rings.base + (S::is_latent ? S::k_tiles + stage * S::k_bytes + group * half
                                    : (S::is_e4m3 ? S::turned_tiles : S::v_tiles) + stage * S::v_bytes),
         S::kv_panel);
-    if (!S::is_latent) values().wait_until_full();
+    if (!S::is_latent && !S::is_e4m3) values().wait_until_full();
     begin_batch();
 #pragma unroll
     for (int i = 0; i < probabilities.words / 4; ++i) {
@@ -72,39 +73,41 @@ struct Consumer {
     if (is_last) release(rings.q);
   }
 
+  __device__ void finish_results() { wait_for_batches<0>(), pin(results), release(values()); }
+
   // The tensor cores keep only 14 bits of a sum of e4m3 products, so every few steps the results move to
   // shared memory, where they are added in float.
   struct Saved {
-    static constexpr int steps = 8;
-    Shared address;
-    Lanes<float, 2> shrink{{0, 0}};
-    bool exists = false;
+    static constexpr int steps = 8, packs = S::columns / 8;
+    Pack<float>* first;  // a thread's packs are 32 apart, and its rows' maxima of the time follow them
 
-    __device__ Pack<float>& pack(int index) const { return at<Pack<float>>(address + index * 512); }
+    __device__ explicit Saved(const Rings<S>& rings)
+        : first(&at<Pack<float>>(rings.base + S::spare) + threadIdx.x / 32 * 32 * (packs + 1) +
+                threadIdx.x % 32) {}
 
-    __device__ void add_to(Lanes<float, S::columns / 2>& sums) const {
+    __device__ void add_to(Lanes<float, S::columns / 2>& sums, const Rows& rows) const {
+      auto maxima = first[32 * packs].lanes();
+      float shrink[] = {rows.shrink_since(maxima[0], 0), rows.shrink_since(maxima[1], 1)};
 #pragma unroll
-      for (int i = 0; exists && i < S::columns / 8; ++i) {
-        auto four = pack(i).lanes();
+      for (int i = 0; i < packs; ++i) {
+        auto four = first[32 * i].lanes();
         for (int j = 0; j < 4; ++j) sums[4 * i + j] += four[j] * shrink[j / 2];
       }
     }
-    __device__ void take(Lanes<float, S::columns / 2>& sums) {
-      add_to(sums);
+    __device__ void take(Lanes<float, S::columns / 2>& sums, const Rows& rows) const {
 #pragma unroll
-      for (int i = 0; i < S::columns / 8; ++i)
-        pack(i) = Pack<float>::of({{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]}});
-      sums = {}, shrink = {{1, 1}}, exists = true;
+      for (int i = 0; i < packs; ++i)
+        first[32 * i] = Pack<float>::of({{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]}});
+      first[32 * packs] = Pack<float>::of({{rows.max[0], rows.max[1]}}), sums = {};
     }
   };
 
   // A step's softmax also runs beside the product of the step before.
   __device__ void run_overlapped(Rows& rows, int key, int steps) {
-    Saved saved{rings.base + S::spare + threadIdx.x / 32 * 16 * S::columns * 4 + threadIdx.x % 32 * 16};
     rings.k.wait_until_full();
     start_scores(), pass_turn();
     wait_for_batches<0>(), finish_scores(steps == 1);
-    rows.mask(scores, key), rows.raise_max<false>(rows.tops_with(scores)), rows.exponentiate(scores);
+    rows.mask(scores, key), rows.raise_max(rows.tops_with(scores)), rows.exponentiate(scores);
     round_probabilities();
     if (steps > 1) rings.k.wait_until_full();
 #pragma unroll 1
@@ -116,23 +119,43 @@ struct Consumer {
       auto finish_product = [&] {
         // The branch also keeps the assembler from moving the wait above what comes before it.
         if (left > 1) rings.k.wait_until_full();
-        wait_for_batches<0>(), pin(results), release(values());
+        finish_results();
       };
       // A short product has ended by now, and all that follows can then hide behind the exponentials.
       if (S::has_short_product) pin(tops), finish_product();
-      auto shrink = rows.raise_max<S::is_lazy>(tops);
+      Lanes<float, 2> shrink;
+      bool is_raised = rows.must_raise(tops);
+      if (is_raised) shrink = rows.raise_max(tops);
       if (!S::has_short_product) rows.exponentiate(scores), pin(scores), finish_product();
-      Rows::rescale<S::is_lazy>(results, shrink);
+      if (is_raised) Rows::rescale(results, shrink);
       if (S::has_short_product) rows.exponentiate(scores);
       round_probabilities();
-      if constexpr (S::is_e4m3) {
-        saved.shrink = each([](float a, float b) { return a * b; }, saved.shrink, shrink);
-        if ((steps - left) % saved.steps == 0) saved.take(results);
+    }
+    start_results(), finish_results();
+  }
+
+  // With e4m3 the softmax sets the pace. One step at a time leaves registers for a third warpgroup.
+  __device__ void run_e4m3(Rows& rows, int key, int steps) {
+    rings.k.wait_until_full();
+#pragma unroll 1
+    for (int step = 1; step <= steps; ++step, key += S::keys) {
+      // Pinning both each time keeps the assembler from giving them the same registers in turn.
+      start_scores();
+      values().wait_until_full();
+      wait_for_batches<0>(), pin(results), finish_scores(step == steps);
+      rows.mask(scores, key);
+      auto tops = rows.tops_with(scores);
+      if (rows.must_raise(tops)) Rows::rescale(results, rows.raise_max(tops));
+      rows.exponentiate(scores), round_probabilities();
+      start_results();
+      if (step < steps) rings.k.wait_until_full();
+      finish_results(), pin(scores);
+      if (step % Saved::steps == 0 && step < steps) {
+        if (step > Saved::steps) Saved(rings).add_to(results, rows);
+        Saved(rings).take(results, rows);
       }
     }
-    start_results();
-    wait_for_batches<0>(), pin(results), release(values());
-    if constexpr (S::is_e4m3) saved.add_to(results);
+    if (steps > Saved::steps) Saved(rings).add_to(results, rows);
   }
 
   // From each thread of the first warpgroup to its twin in the second.
@@ -166,13 +189,14 @@ struct Consumer {
         start_scores();
         wait_for_batches<0>(), finish_scores(left == 1);
         rows.mask(scores, key);
-        shrink = rows.raise_max<S::is_lazy>(rows.tops_with(scores));
+        auto tops = rows.tops_with(scores);
+        shrink = rows.must_raise(tops) ? rows.raise_max(tops) : Lanes<float, 2>{{1, 1}};
         rows.exponentiate(scores), round_probabilities();
       }
       hand_over(probabilities, shrink);
-      Rows::rescale<S::is_lazy>(results, shrink), pin(results);
-      start_results();
-      wait_for_batches<0>(), pin(results), release(values());
+      if (__any_sync(~0u, shrink[0] != 1 || shrink[1] != 1)) Rows::rescale(results, shrink);
+      pin(results);
+      start_results(), finish_results();
     }
     Lanes<float, 4> sums{{rows.sum[0], rows.sum[1]}};
     hand_over(sums, shrink);
@@ -190,25 +214,27 @@ struct Consumer {
   }
 
   __device__ void run(const Common& job, const Tiles& tiles, const Plan& plan, int warp) {
-    if (!S::is_latent && group + 1 == S::groups) pass_turn();
+    if (group + 1 == S::groups) pass_turn();
     for (int first_row = (S::is_latent ? warp % 4 : warp) * chunk_rows;;) {
       const Work& work = rings.take_work(warp);
       release(rings.work);
       const int steps = __shfl_sync(~0u, work.steps, 0);
       if (steps < 0) return;
       if (steps > 0 && !(S::is_latent && group > 0)) rings.q.wait_until_full();
-      if (__any_sync(~0u, !S::is_latent && 64 * group >= work.tokens * tiles.heads)) {
-        if (steps > 0) skip(steps);
-        continue;
-      }
+      const bool is_idle = __any_sync(~0u, !S::is_latent && 64 * group >= work.tokens * tiles.heads);
       Rows rows(job, tiles, work, first_row, S::is_e4m3);
       results = {};
       if constexpr (S::is_latent) {
         run_latent(rows, work.first_step * S::keys, steps);
-      } else if (steps > 0) {
-        run_overlapped(rows, work.first_step * S::keys, steps);
+      } else if (steps > 0 && !is_idle) {
+        if constexpr (S::is_e4m3) {
+          run_e4m3(rows, work.first_step * S::keys, steps);
+        } else {
+          run_overlapped(rows, work.first_step * S::keys, steps);
+        }
       }
       rows.store<true, S::is_e4m3>(plan, results, S::is_latent ? group * S::columns : 0);
+      if (steps > 0 && is_idle) skip(steps);
     }
   }
 };
@@ -219,16 +245,14 @@ __global__ void __launch_bounds__(S::threads, 1)
                   const __grid_constant__ Tiles tiles, const __grid_constant__ Plan plan) {
   Rings<S> rings;
   const int warp = warp_index();
-  if (warp == 0) rings.init();
-  if (threadIdx.x == 32)
+  rings.init(warp);
+  if (threadIdx.x == 7 * 32)
     prefetch_map(maps.q), prefetch_map(maps.k), prefetch_map(S::is_latent ? maps.k : maps.v);
   // A warp's rows raise their maxima together, so what an earlier kernel left in the rows that no query fills
   // would change how the others round.
-  if constexpr (S::is_lazy) {
-    for (int byte = 16 * threadIdx.x; byte < S::panels * S::q_panel; byte += 16 * S::threads)
-      at<uint4>(rings.base + byte) = {};
-    fence_for_engines();
-  }
+  for (int byte = 16 * threadIdx.x; byte < S::panels * S::q_panel; byte += 16 * S::threads)
+    at<uint4>(rings.base + byte) = {};
+  fence_for_engines();
   __syncthreads();
   // Only the dealer waits for the planner. All others touch memory only for an item that it has dealt.
   if (warp >= S::warps) {
@@ -236,11 +260,11 @@ __global__ void __launch_bounds__(S::threads, 1)
     if (warp == S::warps) {
       deal(rings, job, tiles, plan);
     } else if (warp == S::warps + 1) {
-      load<S, false>(rings, job, tiles, maps);
-    } else if (warp == S::warps + 2) {
-      if constexpr (!S::is_latent) load<S, true>(rings, job, tiles, maps);
+      load<S, true, S::is_e4m3>(rings, job, tiles, maps);
     } else if constexpr (S::is_e4m3) {
-      if (warp >= S::warps + 4) transpose_values(rings, warp % 4);
+      transpose_values(rings, warp % 2);
+    } else if constexpr (!S::is_latent) {
+      if (warp == S::warps + 2) load<S, false, true>(rings, job, tiles, maps);
     }
   } else {
     grow_registers<S::registers>();
@@ -259,7 +283,10 @@ Tensor4<const Code> as_tensor(const Array4<const Code>& array, bool is_kv) {
 
 template <class S, class Code = typename S::Code>
 Attempt attempt(const icffi::LaunchParams& p, const Problem<Code>& job) {
-  if (job.dim != S::dim || job.v_dim != S::v_dim || job.is_latent != S::is_latent || job.is_mx) return {};
+  // The copy engine fills narrower heads up with zeros.
+  bool fits =
+      S::is_latent ? job.dim == S::dim && job.v_dim == S::v_dim : job.dim <= S::dim && job.v_dim <= S::v_dim;
+  if (!fits || job.v_dim % 4 || job.is_latent != S::is_latent || job.is_mx) return {};
   if ((job.q_tail | job.k_tail) % S::panel_columns || (!S::is_latent && (job.q_tail | job.k_tail))) return {};
   Maps maps;
   maps.q_panels = (job.dim - job.q_tail) / S::panel_columns,
@@ -296,7 +323,7 @@ Attempt attempt(const icffi::LaunchParams& p, const Problem<Code>& job) {
 
 template <Input Type>
 Attempt attempt_halves(const icffi::LaunchParams& p, const Problem<uint16_t>& job) {
-  for (auto* each : {attempt<Shape<Type, 128, 128, 128>>, attempt<Shape<Type, 64, 64, 128, 3>>,
+  for (auto* each : {attempt<Shape<Type, 64, 64, 128, 3>>, attempt<Shape<Type, 128, 128, 128>>,
                      attempt<Shape<Type, 192, 128, 128>>, attempt<Shape<Type, 192, 192, 64>>,
                      attempt<Shape<Type, 256, 256, 64>>, attempt<Shape<Type, 576, 512, 64>>}) {
     if (Attempt result = each(p, job)) return result;

@@ -18,15 +18,11 @@ struct Shape {
   static constexpr int dim = Dim, v_dim = VDim, keys = Keys, groups = Groups, warps = 4 * Groups;
   static constexpr int rows = is_latent ? 64 : 64 * Groups, columns = is_latent ? VDim / Groups : VDim;
 
-  static constexpr bool is_lazy = !is_e4m3;  // e4m3 has no room above the maximum
-  static constexpr bool has_short_product = VDim * sizeof(Code) <= 256;
+  static constexpr bool takes_turns = !is_latent && !is_e4m3, has_short_product = VDim <= 128;
 
-  // After those comes a warpgroup that deals and loads, and for e4m3 one that transposes.
-  static constexpr int helper_groups = 1 + is_e4m3, threads = (Groups + helper_groups) * group_threads;
-  static constexpr int registers = Groups == 3 ? 160
-                                   : is_e4m3   ? 200
-                                               : 224,
-                       helper_registers = Groups == 3 ? 32 : 56;
+  // After those comes a warpgroup that deals and loads, and transposes e4m3.
+  static constexpr int threads = (Groups + 1) * group_threads, transposers = is_e4m3 ? 2 : 0;
+  static constexpr int registers = Groups == 3 ? 160 : 224, helper_registers = Groups == 3 ? 32 : 56;
 
   // A tile is panels, each 128 bytes of every row.
   static constexpr int panel_columns = line_bytes / sizeof(Code);
@@ -37,13 +33,15 @@ struct Shape {
   // Offsets. The tensor cores read e4m3 values only transposed, so those pass through a third ring.
   static constexpr int turned_stages = is_e4m3 ? 2 : 0, small_bytes = 2048;
   static constexpr int spare = panels * q_panel;  // e4m3's saved results, or what a latent's groups hand over
-  static constexpr int k_tiles = spare + (is_e4m3 ? rows * VDim * sizeof(float) : is_latent ? 9 << 10 : 0);
+  static constexpr int k_tiles = spare + (is_e4m3     ? rows * (VDim + 8) * sizeof(float)
+                                          : is_latent ? 9 << 10
+                                                      : 0);
   static constexpr int stages =
       least((shared_bytes - small_bytes - k_tiles - turned_stages * v_bytes) / (k_bytes + v_bytes), 6);
   static constexpr int v_tiles = k_tiles + stages * k_bytes, turned_tiles = v_tiles + stages * v_bytes;
   static constexpr int barriers = turned_tiles + turned_stages * v_bytes, works = barriers + 512;
   static constexpr int bytes = barriers + small_bytes;
-  static_assert(stages >= 2 && 512 + (warps + 7) * sizeof(Work) <= small_bytes);
+  static_assert(stages >= 2 && 512 + (warps + 4) * sizeof(Work) <= small_bytes);
 };
 
 struct Maps {
@@ -63,11 +61,15 @@ struct Rings {
     return {base + S::barriers + first * Ring::bytes_per_stage, stages};
   }
 
-  __device__ void init() const {
-    work.init(1, S::warps + 1 + !S::is_latent + 4 * S::is_e4m3);
-    q.init(1, S::is_latent ? 4 : S::warps), k.init(1, S::warps), edge.init(1, 1);
-    if (S::is_latent) return handover.init(4, 4);
-    v.init(1, S::is_e4m3 ? 4 : S::warps), turned.init(4, S::warps);
+  // By the first few warps, a ring each.
+  __device__ void init(int warp) const {
+    auto init = [&](int index, const Ring& ring, int producers, int consumers) {
+      if (warp == index) ring.init(producers, consumers);
+    };
+    init(0, work, 1, S::warps + (S::is_e4m3 ? 1 + S::transposers : 1 + !S::is_latent));
+    init(1, q, 1, S::is_latent ? 4 : S::warps), init(2, k, 1, S::warps), init(3, edge, 1, 1);
+    if (S::is_latent) return init(4, handover, 4, 4);
+    init(4, v, 1, S::is_e4m3 ? S::transposers : S::warps), init(5, turned, S::transposers, S::warps);
   }
 
   __device__ Work& dealt() const { return at<Work>(base + S::works); }

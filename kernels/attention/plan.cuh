@@ -14,7 +14,11 @@ struct Tiles {
   int per_kv_head;  // tiles side by side
   int workers;      // blocks that run at once
   int slots;        // for the results of shares
+  // If the sequences are alike and each worker gets one item at most, there is nothing to plan: a tile then
+  // has up to so many shares. Else zero.
+  int like_shares;
 
+  __host__ __device__ bool has_planner() const { return like_shares == 0; }
   __host__ __device__ int rows() const { return heads * tokens; }
   __host__ __device__ int across(const Common& job) const { return job.kv_heads * per_kv_head; }
   __device__ int down(const Sequence& each) const { return unsigned(each.q_length + tokens - 1) / tokens; }
@@ -39,7 +43,7 @@ struct Work {
 
 struct Plan {
   struct Totals {
-    int claimed, items, slots;
+    int claimed, slots;
   }* totals;
   Planned* sequences;
   // For each slot: what it holds, each row's log-sum-exp, and the normalised rows.
@@ -50,6 +54,7 @@ struct Plan {
 
 constexpr int plan_threads = 256, most_items = 1 << 30;
 constexpr int shares_per_worker = 3;  // if lengths differ: the last item then holds up little
+constexpr float even_enough = 1.4f;   // the longest item, against a fair share of the whole
 
 // The sum over the threads before this one, added to `total`, which then also gets all the others'.
 __device__ inline int2 running_sum(int2 own, int2& total) {
@@ -97,7 +102,7 @@ static __global__ void __launch_bounds__(plan_threads)
     load = team_reduce(load, combine);
     fair = fmaxf(__fdividef(load.steps, tiles.workers), tiles.fewest_steps());
   }
-  bool is_even = load.items <= tiles.workers && load.longest <= 1.4f * fair;
+  bool is_even = load.items <= tiles.workers && load.longest <= even_enough * fair;
   float small = fmaxf(fair * (1.0f / shares_per_worker), tiles.fewest_steps());
 
   int2 totals{};
@@ -116,7 +121,7 @@ static __global__ void __launch_bounds__(plan_threads)
     if (i < job.sequences())
       plan.sequences[i] = {each, shares, before.x, before.x + count, before.y, load.steps};
   }
-  if (threadIdx.x == 0) *plan.totals = {0, totals.x, totals.y};
+  if (threadIdx.x == 0) *plan.totals = {0, totals.y};
 }
 
 // A warp that hands out its block's items, in rising order.
@@ -127,7 +132,21 @@ struct Dealer {
   int item = -1, first_candidate = 0;
 
   // The sequence of the next item. It has no shares if there is none.
-  __device__ Planned claim() {
+  __device__ Planned claim() { return tiles.has_planner() ? claim_planned() : claim_own(); }
+
+  __device__ Planned claim_own() {
+    if (item >= 0) return {};
+    item = blockIdx.x;
+    Sequence each = job.sequence(0);
+    int steps = tiles.steps(each.k_length), count = tiles.down(each) * tiles.across(job);
+    int shares = max(min(steps / tiles.fewest_steps(), tiles.like_shares), 1);
+    if (item == 0 && tiles.slots) plan.totals->slots = shares > 1 ? job.batch * count * shares : 0;
+    each.batch = unsigned(item) / (count * shares);
+    int first = each.batch * count * shares;
+    return {each, each.batch < job.batch ? shares : 0, first, 0, first, float(job.batch * count) * steps};
+  }
+
+  __device__ Planned claim_planned() {
     int lane = threadIdx.x % 32;
     if (lane == 0) item = item < 0 ? blockIdx.x : gridDim.x + atomicAdd(&plan.totals->claimed, 1);
     item = icffi::shuffle(item, 0);

@@ -100,7 +100,8 @@ __global__ void __launch_bounds__(portable_threads, 3)
         }
         if (has_rows) {
           rows.mask(scores[0], key);
-          Rows::rescale<!is_e4m3>(results[0], rows.raise_max<!is_e4m3>(rows.tops_with(scores[0])));
+          auto tops = rows.tops_with(scores[0]);
+          if (rows.must_raise(tops)) Rows::rescale(results[0], rows.raise_max(tops));
           rows.exponentiate(scores[0]);
           if constexpr (is_e4m3) {
             Minifloat codec = Minifloat::of(Format::float8_e4m3fn).saturating();

@@ -25,14 +25,14 @@ struct Query {
   }
 };
 
-// Four neighbouring columns out of every 16. `IsPlain` promises dense, aligned rows that have them all.
+// Four neighbouring columns out of every 16. `IsPlain` promises dense, aligned rows of whole fours.
 template <bool IsPlain, int N>
 __device__ void write_fours(const Common& job, uint16_t* row, int column, const Lanes<float, N>& values) {
   auto fours = bit_cast<Lanes<Pack<uint16_t, 4>, N / 4>>(job.out_codec().encode(values));
 #pragma unroll
   for (int i = 0; i < N / 4; ++i, column += 16) {
     if constexpr (IsPlain) {
-      *reinterpret_cast<Pack<uint16_t, 4>*>(row + column) = fours[i];
+      if (column < job.v_dim) *reinterpret_cast<Pack<uint16_t, 4>*>(row + column) = fours[i];
     } else {
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
@@ -50,12 +50,14 @@ struct Rows {
   int clear_keys;  // no row of the tile has any of these masked
   float scale;     // turns a score into a power of two
   float offset;    // log2 of what the probabilities are multiplied by
+  float slack;     // log2 of how far a score may pass the maximum before that follows
   float max[2] = {-INFINITY, -INFINITY}, shift[2] = {}, sum[2] = {};
 
   __device__ Rows(const Common& job, const Tiles& tiles, const Work& work, int first_row, bool is_e4m3)
       : job(job), tiles(tiles), work(work), row(first_row + fragment_row()) {
     clear_keys = job.mask ? 0 : visible_keys(work.token);
     scale = job.scale * float(M_LOG2E), offset = is_e4m3 ? log2f(job.p_scale) : 0;
+    slack = is_e4m3 ? fminf(log2f(448) - offset, 1) : 8;
     // Never zero, since a masked score is -infinity.
     if (is_e4m3) scale = Max{}(scale * descale(job.q_descale) * descale(job.k_descale), FLT_MIN);
   }
@@ -101,31 +103,45 @@ struct Rows {
     return {{fmaxf(a[0], b[0]), fmaxf(a[1], b[1])}};
   }
 
+  template <class T, int N, class Larger>
+  __device__ Lanes<float, 2> tops_as(const Lanes<float, N>& floats, Larger larger) const {
+    auto scores = bit_cast<Lanes<T, N>>(floats);
+    Lanes<T, 4> tops{{bit_cast<T>(max[0]), bit_cast<T>(max[1]), bit_cast<T>(max[0]), bit_cast<T>(max[1])}};
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i)
+      tops[i % 4] = larger(tops[i % 4], larger(scores[2 * i], scores[2 * i + 1]));
+    return {{bit_cast<float>(larger(tops[0], tops[2])), bit_cast<float>(larger(tops[1], tops[3]))}};
+  }
+
   // Of this thread's scores so far, in each row.
   template <int N>
   __device__ Lanes<float, 2> tops_with(const Lanes<float, N>& scores) const {
-    Lanes<float, 2> tops{{max[0], max[1]}}, others{{scores[1], scores[3]}};
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      float& top = i % 2 ? others[i / 2 % 2] : tops[i / 2 % 2];
-      top = fmaxf(top, scores[i]);
-    }
-    return larger(tops, others);
+    // Hopper finds the largest of three integers in one instruction, and only negative floats order
+    // otherwise.
+    if (OPS_ARCH >= 900 && __all_sync(~0u, max[0] > 0 && max[1] > 0))
+      return tops_as<int>(scores, [](int a, int b) { return ::max(a, b); });
+    return tops_as<float>(scores, [](float a, float b) { return fmaxf(a, b); });
   }
 
-  // Returns what each row's earlier results must be multiplied by. `IsLazy` lets a probability reach 2^8
-  // before the maximum follows, so that most steps rescale nothing.
-  template <bool IsLazy>
+  // For the whole warp. Thanks to the slack, most steps need not.
+  __device__ bool must_raise(const Lanes<float, 2>& tops) const {
+    return __any_sync(~0u, (tops[0] - max[0]) * scale > slack || (tops[1] - max[1]) * scale > slack);
+  }
+
+  __device__ float base(int h) const { return max[h] == -INFINITY ? 0 : max[h]; }
+  __device__ float shrink_since(float earlier_max, int h) const {
+    return quick_exp2((earlier_max - base(h)) * scale);
+  }
+
+  // Returns what each row's earlier results must be multiplied by.
   __device__ Lanes<float, 2> raise_max(Lanes<float, 2> tops) {
     Lanes<float, 2> shrink;
-    if (IsLazy && !__any_sync(~0u, (tops[0] - max[0]) * scale > 8 || (tops[1] - max[1]) * scale > 8))
-      return {{1, 1}};
     tops = warp_reduce(tops, [](const auto& a, const auto& b) { return larger(a, b); }, 4);
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      float base = tops[h] == -INFINITY ? 0 : tops[h];
-      shrink[h] = quick_exp2((max[h] - base) * scale);
-      max[h] = tops[h], shift[h] = offset - base * scale, sum[h] *= shrink[h];
+      float before = max[h];
+      max[h] = tops[h], shift[h] = offset - base(h) * scale;
+      sum[h] *= shrink[h] = shrink_since(before, h);
     }
     return shrink;
   }
@@ -138,9 +154,8 @@ struct Rows {
       sum[i / 2 % 2] += scores[i] = quick_exp2(fmaf(scores[i], scale, shift[i / 2 % 2]));
   }
 
-  template <bool IsLazy, int N>
+  template <int N>
   __device__ static void rescale(Lanes<float, N>& results, const Lanes<float, 2>& shrink) {
-    if (IsLazy && !__any_sync(~0u, shrink[0] != 1 || shrink[1] != 1)) return;
 #pragma unroll
     for (int i = 0; i < N; ++i) results[i] *= shrink[i / 2 % 2];
   }
@@ -178,7 +193,7 @@ struct Rows {
         auto* share = reinterpret_cast<Pack<float>*>(plan.rows + in_slots * plan.row_pitch + column);
 #pragma unroll
         for (int i = 0; i < N / 8; ++i) {
-          if (IsPlain || column + 16 * i < job.v_dim) share[4 * i] = Pack<float>::of(fours[i]);
+          if (column + 16 * i < job.v_dim) share[4 * i] = Pack<float>::of(fours[i]);
         }
       } else if (query.is_real) {
         write_fours<IsPlain>(job, query.out(job, work.sequence), column,

@@ -10,7 +10,7 @@ from icffi.abi.dtypes import numpy_dtype
 
 E4M3, E8M0 = numpy_dtype("float8_e4m3fn"), numpy_dtype("float8_e8m0fnu")
 EDGES = [0, 1, 15, 16, 17, 63, 64, 65, 127, 128, 129, 191, 193, 256, 257]
-DIMS = [(64, 64), (128, 128), (192, 128), (192, 192), (256, 256), (80, 40), (7, 131)]
+DIMS = [(64, 64), (128, 128), (192, 128), (192, 192), (256, 256), (80, 40), (32, 8), (136, 200), (7, 131)]
 
 
 def ints(values):
@@ -123,6 +123,26 @@ def test_a_mask(device, shape, dim):
     check_dense(device, *operands((2,), 150, 270, (4, 2), (dim, dim)), causal=len(shape) == 2, mask=mask)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", E4M3], ids=["bfloat16", "e4m3"])
+def test_scores_that_rise_from_far_below_zero(device, dtype):
+    """Maxima are found one way while any is negative, and another way after."""
+    q, k, v = operands((1,), 200, 1300, (1, 1), (128, 128), dtype)
+    q[..., 0], k[0, :, 0, 0] = 16, np.linspace(-24, 12, 1300)
+    out, lse = run(device, ops.attention, q, k, v, v_dim=128, dtype="bfloat16")
+    Reference(q[0], k[0], v[0]).check(out[0], lse[0], 2**-4 if q.itemsize == 1 else None)
+
+
+@pytest.mark.parametrize("length", [0, 700, 5000, -1])
+def test_one_paged_sequence(device, length):
+    """It needs no planner, and may be much shorter than its table."""
+
+    def spoil(table, lengths):
+        lengths[0] = length
+        return 0
+
+    check_paged(device, 1, [abs(length)], 16, spoil=spoil if length < 0 else None, width=400)
+
+
 def test_large_scores_do_not_overflow(device):
     q, k, v = operands((1,), 40, 300, (1, 1), (64, 64), "float16")
     q, k = np.round(q * 8), np.round(k * 8)
@@ -183,6 +203,7 @@ def test_a_ragged_length_out_of_range_gives_nan(device, q_starts, k_starts):
     assert np.isnan(exact(out[10:])).all()
 
 
+@pytest.mark.heavy
 def test_very_many_ragged_sequences(device):
     """Were each as long as all together, their tiles would pass 2^31. Most are empty, to be quick."""
     q, k, v = operands((), 300, 300, (8, 8), (8, 8))
@@ -190,6 +211,7 @@ def test_very_many_ragged_sequences(device):
     assert_same(run(device, ops.attention_varlen, q, k, v, edges, edges, 1, 1, v_dim=8)[0], v)
 
 
+@pytest.mark.heavy
 def test_ragged_queries_that_overlap_endlessly_give_nan(device):
     q, k, v = operands((), 1000, 1, (8, 8), (8, 8))
     edges = ints([0, 1000] * 300_000)
@@ -200,11 +222,11 @@ def test_ragged_queries_that_overlap_endlessly_give_nan(device):
 class Pages:
     """Shuffled pages, with wild numbers in the table's unused entries."""
 
-    def __init__(self, lengths, page):
+    def __init__(self, lengths, page, width=None):
         self.lengths, self.page = lengths, page
         counts, generator = [-(-length // page) for length in lengths], np.random.default_rng(page)
         self.count = sum(counts) + 3
-        self.table = generator.integers(-(2**31), 2**31, (len(lengths), max(counts) + 2), np.int32)
+        self.table = generator.integers(-(2**31), 2**31, (len(lengths), width or max(counts) + 2), np.int32)
         for row, pages in zip(
             self.table, np.split(generator.permutation(self.count), np.cumsum(counts)), strict=False
         ):
@@ -222,9 +244,11 @@ class Pages:
         return self.table[b, tokens // self.page], tokens % self.page
 
 
-def check_paged(device, q_lengths, k_lengths, page, heads=(8, 2), dim=128, layout="dense", spoil=None):
+def check_paged(
+    device, q_lengths, k_lengths, page, heads=(8, 2), dim=128, layout="dense", spoil=None, width=None
+):
     """`q_lengths` is one number for a dense q. spoil(table, lengths) returns the sequence that it spoils."""
-    pages, is_packed = Pages(k_lengths, page), isinstance(q_lengths, list)
+    pages, is_packed = Pages(k_lengths, page, width), isinstance(q_lengths, list)
     k, v = (pages.cache(heads[1], dim, "bfloat16", seed) for seed in (0, 1))
     q_starts = starts(q_lengths) if is_packed else None
     q = random((*([sum(q_lengths)] if is_packed else [len(k_lengths), q_lengths]), heads[0], dim), "bfloat16")
@@ -253,8 +277,9 @@ def test_chunked_prefill_beside_decode(device, dim, layout):
 
 
 @pytest.mark.parametrize("lengths", [[9000], [3000, 3000], [40] * 300 + [2000]], ids=["one", "even", "many"])
-def test_long_sequences_are_shared_out(device, lengths):
-    check_paged(device, 2, lengths, 32, (2, 1), 64)
+@pytest.mark.parametrize("dim", [64, 40])
+def test_long_sequences_are_shared_out(device, lengths, dim):
+    check_paged(device, 2, lengths, 32, (2, 1), dim)
 
 
 @pytest.mark.parametrize(
@@ -305,7 +330,7 @@ def check_fp8(q, k, v, scales, b, out, lse):
     Reference(q, k, v, True).check(out, lse, 2**-4)
 
 
-@pytest.mark.parametrize("dim", [64, 128])
+@pytest.mark.parametrize("dim", [48, 128, 136])
 def test_fp8(device, dim):
     (q, k, v), scales = operands((2,), 150, 420, (4, 2), (dim, dim), E4M3), descales(2, 2)
     out, lse = run(device, ops.attention, q, k, v, True, v_dim=dim, dtype="bfloat16", **scales)
@@ -325,6 +350,7 @@ def test_paged_fp8(device):
 
 
 @pytest.mark.gpu
+@pytest.mark.heavy
 def test_a_long_fp8_sum_loses_nothing(gpu):
     """With many tiles, no sum is shared out. The tensor cores' own would come out several percent short."""
     q, k = np.zeros((1, 128, 400, 128), E4M3), np.zeros((1, 40_000, 1, 128), E4M3)
