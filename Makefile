@@ -17,6 +17,7 @@ endif
 NVCC_EXTRA := $(if $(shell command -v nvcc),,[nvcc])
 PIP := $(RUN) -m pip install --quiet --disable-pip-version-check --no-build-isolation
 SANITIZER ?= compute-sanitizer
+TOOLS ?= memcheck racecheck initcheck
 
 .PHONY: demo test lint sanitize fuzz bench modules
 .NOTPARALLEL:
@@ -33,10 +34,14 @@ lint: $(INSTALLED_DEV)
 	$(RUN) -m mypy
 	git ls-files -z '*.h' '*.cu' '*.cuh' '*.c' | xargs -0 clang-format --dry-run --Werror
 
+# These tests run every kernel of icffi's own.
+KERNEL_TESTS := tests/test_builtin.py $(foreach each,elementwise reductions norms copies quantization products \
+  convolutions attention,tests/ops/test_$(each).py)
+
 sanitize: $(INSTALLED_DEV) modules
-	for tool in memcheck racecheck initcheck; do \
-	  $(SANITIZER) --tool $$tool --error-exitcode 1 $(RUN) -m pytest --require-gpu -k 'not cpu' \
-	    tests/test_builtin.py tests/ops --ignore tests/ops/test_calls.py --ignore tests/ops/test_models.py || exit; \
+	for tool in $(TOOLS); do \
+	  $(SANITIZER) --tool $$tool --target-processes all --error-exitcode 1 \
+	    $(RUN) -m pytest $(WORKERS) --require-gpu -m 'gpu and not heavy' $(KERNEL_TESTS) || exit; \
 	done
 
 fuzz: $(INSTALLED_DEV) modules
