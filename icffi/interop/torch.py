@@ -22,7 +22,7 @@ from icffi.interop import forms
 from icffi.interop.forms import Form, split
 from icffi.launch.dispatch import Kernel
 from icffi.launch.library import Library
-from icffi.launch.readers import CUT_FROM_AUTOGRAD, HIDDEN_FROM_AUTOGRAD
+from icffi.launch.readers import HIDDEN_FROM_AUTOGRAD
 
 # What holds a Result of each NumPy kind on its way through the graph.
 _RESULT_DTYPES = {"b": torch.bool, "i": torch.int64, "u": torch.int64, "f": torch.float64}
@@ -146,7 +146,7 @@ def _op_name(kernel: Kernel, form: Form) -> str:
 
 
 def _define(kernel: Kernel, form: Form) -> str:
-    arguments, tensors = _schema_arguments(kernel, form)
+    arguments, written = _schema_arguments(kernel, form)
     dtypes = _result_dtypes(kernel)
     name = f"{_identifier(kernel.__name__)}_{forms.stable_key(kernel, repr(form))}"
     # Inductor may otherwise hand over other strides than the eager call would get.
@@ -159,17 +159,15 @@ def _define(kernel: Kernel, form: Form) -> str:
     )
 
     def fake(*leaves: Any) -> Any:
-        for index, (label, is_written) in tensors.items():
+        for index, label in written.items():
             if leaves[index].requires_grad and torch.is_grad_enabled():
-                problem = HIDDEN_FROM_AUTOGRAD if is_written else CUT_FROM_AUTOGRAD
-                raise ArgumentValueError(f"{kernel.__name__}: parameter {label} {problem}")
+                raise ArgumentValueError(f"{kernel.__name__}: parameter {label} {HIDDEN_FROM_AUTOGRAD}")
         return _returned([torch.empty((), dtype=dtype, device="cpu") for dtype in dtypes])
 
     _definitions.impl(name, _implementation(kernel, form, dtypes), "CompositeExplicitAutograd")
     _definitions.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"icffi::{name}", fake, lib=_definitions)
-    # One that writes nothing is called for some effect that the compiler cannot see, and would drop.
-    if not any(is_written for _, is_written in tensors.values()):
+    if not written:  # It must be called for some effect that the compiler cannot see, and would drop.
         from torch._higher_order_ops import effects
 
         effects._register_effectful_op(getattr(_namespace, name).default, effects._EffectType.ORDERED)
@@ -180,10 +178,10 @@ def _identifier(text: str) -> str:
     return re.sub(r"\W+", "_", text, flags=re.ASCII).rstrip("_")
 
 
-def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, tuple[str, bool]]]:
-    """One for each leaf; and by position, each tensor's label and whether it is written."""
+def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, str]]:
+    """One for each leaf, and the labels of the written ones by their positions."""
     arguments: dict[str, str] = {}
-    tensors: dict[int, tuple[str, bool]] = {}
+    written: dict[int, str] = {}
     for (_, *steps), end in forms.ends(form):
         places = forms.described(kernel.signatures, tuple(steps))
         label = forms.spelled(places[0][0] if places else tuple(steps))
@@ -198,16 +196,14 @@ def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, 
             )
         if end[0] == "constant":
             continue
-        kind = "Scalar"
-        if end[0] == "array":
-            is_written = any(forms.is_written(type_) for _, type_ in places)
-            alias = sum(written for _, written in tensors.values())
-            kind = f"Tensor(a{alias}!)" if is_written else "Tensor"
-            tensors[len(arguments)] = label, is_written
+        kind = "Tensor" if end[0] == "array" else "Scalar"
+        if kind == "Tensor" and any(forms.is_written(type_) for _, type_ in places):
+            kind = f"Tensor(a{len(written)}!)"
+            written[len(arguments)] = label
         arguments[free_name(_identifier(label if places or label[0].isalpha() else "extra"), arguments)] = (
             kind
         )
-    return [f"{kind} {name}" for name, kind in arguments.items()], tensors
+    return [f"{kind} {name}" for name, kind in arguments.items()], written
 
 
 def _result_dtypes(kernel: Kernel) -> list[torch.dtype]:

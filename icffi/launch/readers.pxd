@@ -15,9 +15,6 @@ cdef extern from "Python.h":
 cdef extern from *:
     const size_t _LOW_ADDRESSES "(1ull << 40)"
 
-cdef enum:
-    _COMPLEX = 5  # DLPack's code
-
 ctypedef size_t (*StreamFunction)(int device) except *
 
 cdef struct Reading:

@@ -41,7 +41,6 @@ from icffi.runtime.work import Framework, Use
 
 if TYPE_CHECKING:
     from cython.cimports.icffi.launch.readers import (
-        _COMPLEX,
         _LOW_ADDRESSES,
         Py_TYPE,
         Reading,
@@ -49,10 +48,9 @@ if TYPE_CHECKING:
         StreamFunction,
     )
 
-_UNDER_AUTOGRAD = "call it under torch.no_grad() or inside a torch.autograd.Function"
-HIDDEN_FROM_AUTOGRAD = f"is written but requires grad, and autograd cannot see the kernel: {_UNDER_AUTOGRAD}"
-CUT_FROM_AUTOGRAD = (
-    f"requires grad, but ops have no backward pass, and nor do kernels: detach it, or {_UNDER_AUTOGRAD}"
+HIDDEN_FROM_AUTOGRAD = (
+    "is written but requires grad, and autograd cannot see the kernel: call it under torch.no_grad() or "
+    "inside a torch.autograd.Function"
 )
 
 _readers: dict[type, Reader] = {}
@@ -226,12 +224,12 @@ class TorchReader(ExchangeReader):
             raise ArgumentValueError(
                 "is lazily negated, so its memory is not its values: call .resolve_neg()"
             )
-        if view.code & 0xFF == _COMPLEX and self.state.is_conj(array):
+        if self.state.is_conj(array):
             raise ArgumentValueError(
                 "is lazily conjugated, so its memory is not its values: call .resolve_conj()"
             )
-        if self.state.requires_grad(array) and self.state.is_grad_enabled():
-            raise ArgumentValueError(HIDDEN_FROM_AUTOGRAD if writes else CUT_FROM_AUTOGRAD)
+        if writes and self.state.requires_grad(array) and self.torch.is_grad_enabled():
+            raise ArgumentValueError(HIDDEN_FROM_AUTOGRAD)
         return None
 
     def read_capsule(self, array: Any, reading: ReadingPointer) -> int:

@@ -1,5 +1,4 @@
 # Apart from torch_state.pxd, since only a C++ module may read `except +`.
 ctypedef unsigned char (*Flag)(void* tensor) noexcept  # C++ returns a bool in one byte
-ctypedef unsigned char (*Mode)() noexcept
 ctypedef void (*Change)(void* tensor) except +
 ctypedef void (*Describe)(void* tensor, void* description) except +

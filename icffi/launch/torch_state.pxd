@@ -7,18 +7,15 @@ cdef class TorchState:
     cdef bint is_neg(self, tensor) except -1
     cdef bint is_conj(self, tensor) except -1
     cdef bint requires_grad(self, tensor) except -1
-    cdef bint is_grad_enabled(self) except -1
     cdef int bump_version(self, tensor) except -1
 
 cdef class DirectTorchState(TorchState):
-    cdef size_t offset, read_description, read_neg, read_conj, read_inference, read_requires_grad
-    cdef size_t read_grad_mode, bump
+    cdef size_t offset, read_description, read_neg, read_conj, read_inference, read_requires_grad, bump
 
     cdef bint describe(self, tensor, DLTensor* description) except -1
     cdef bint is_neg(self, tensor) except -1
     cdef bint is_conj(self, tensor) except -1
     cdef bint requires_grad(self, tensor) except -1
-    cdef bint is_grad_enabled(self) except -1
     cdef int bump_version(self, tensor) except -1
 
 cdef inline void* handle(DirectTorchState state, tensor) noexcept

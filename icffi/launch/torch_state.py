@@ -11,7 +11,7 @@ from typing import Any
 
 import cython
 from cython.cimports.icffi.abi.c_types import Address, Addresses, Borrowed, Bytes, TensorPointer
-from cython.cimports.icffi.launch.torch_functions import Change, Describe, Flag, Mode
+from cython.cimports.icffi.launch.torch_functions import Change, Describe, Flag
 
 _DESCRIBE = "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensor"  # since torch 2.10
 _SYMBOLS = (
@@ -19,7 +19,6 @@ _SYMBOLS = (
     "_ZN2at6native7is_conjERKNS_6TensorE",
     "_ZN2at6native12is_inferenceERKNS_6TensorE",
     "_ZNK3c1010TensorImpl13requires_gradEv",
-    "_ZN3c108GradMode10is_enabledEv",
     "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
 )
 
@@ -43,9 +42,6 @@ class TorchState:
     def requires_grad(self, tensor: Any) -> bool:
         return bool(tensor.requires_grad)
 
-    def is_grad_enabled(self) -> bool:
-        return bool(self.torch.is_grad_enabled())
-
     def bump_version(self, tensor: Any) -> int:
         """So that autograd notices if it had saved the old values."""
         self.torch.autograd.graph.increment_version(tensor)
@@ -57,8 +53,7 @@ class DirectTorchState(TorchState):
 
     def __init__(self, offset: int, addresses: list[int], describe: int) -> None:
         self.offset, self.read_description = offset, describe
-        self.read_neg, self.read_conj, self.read_inference = addresses[:3]
-        self.read_requires_grad, self.read_grad_mode, self.bump = addresses[3:]
+        self.read_neg, self.read_conj, self.read_inference, self.read_requires_grad, self.bump = addresses
 
     def describe(self, tensor: Any, description: TensorPointer) -> bool:
         if not self.read_description:
@@ -75,9 +70,6 @@ class DirectTorchState(TorchState):
     def requires_grad(self, tensor: Any) -> bool:
         implementation = cython.cast(Address, cython.cast(Addresses, handle(self, tensor))[0])
         return bool(cython.cast(Flag, self.read_requires_grad)(implementation))
-
-    def is_grad_enabled(self) -> bool:
-        return bool(cython.cast(Mode, self.read_grad_mode)())
 
     def bump_version(self, tensor: Any) -> int:
         if not cython.cast(Flag, self.read_inference)(handle(self, tensor)):

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from icffi.abi.c_types cimport View
-from icffi.launch.readers cimport Reading
+from icffi.launch.readers cimport Reader, Reading, TorchReader
 from icffi.runtime.stream cimport Scope
 
 @cython.final
@@ -29,6 +29,7 @@ cdef dict _names
 cdef str name_of(code)
 @cython.locals(axis=int, reach=int64_t, unit=int64_t)
 cdef void find_bounds(View* view, int64_t stride_unit, size_t* low, size_t* high) noexcept
+@cython.locals(reader=Reader)
 cdef object read_array(array, bint writes, Reading* reading)
 @cython.locals(scope=Scope)
 cpdef int running_kind() except -1

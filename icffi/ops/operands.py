@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.icffi.abi.c_types import CPU, CUDA, HOST, Addresses, ViewPointer
 from cython.cimports.icffi.launch.array_slots import overlaps_itself
-from cython.cimports.icffi.launch.readers import Reading, ReadingPointer, reader_for, start_reading
+from cython.cimports.icffi.launch.readers import (
+    Reading,
+    ReadingPointer,
+    TorchReader,
+    reader_for,
+    start_reading,
+)
 from cython.cimports.icffi.runtime.array import Resident
 from cython.cimports.icffi.runtime.stream import current_scope, default_kind
 
@@ -125,7 +131,15 @@ def read_array(array: Any, writes: bool, reading: ReadingPointer) -> Any:
     if isinstance(array, Resident):
         reading.view = cython.cast(Resident, array).view
         return None
-    return reader_for(array).read(array, writes, cython.address(reading[0]))
+    reader = reader_for(array)
+    keeper = reader.read(array, writes, cython.address(reading[0]))
+    if type(reader) is TorchReader and not writes:
+        torch_reader = cython.cast(TorchReader, reader)
+        if torch_reader.state.requires_grad(array) and torch_reader.torch.is_grad_enabled():
+            raise ArgumentValueError(
+                "requires grad, but ops have no backward pass: detach it, or use torch.no_grad()"
+            )
+    return keeper
 
 
 def running_kind() -> int:

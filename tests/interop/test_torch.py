@@ -44,7 +44,7 @@ def test_parameters_and_subclasses(lib, torch, ramp):
     with torch.no_grad():
         lib.saxpy(ramp().as_subclass(Tagged), weight, 2.0)
     y = ramp().as_subclass(Tagged)
-    lib.saxpy(weight.requires_grad_(False), y, 1.0)
+    lib.saxpy(weight, y, 1.0)
     assert (weight.tolist(), y.tolist()) == ([3, 6, 9], [4, 8, 12])
 
 
@@ -104,17 +104,6 @@ def test_an_output_that_requires_grad_is_refused_while_grad_is_on(lib, torch, ra
     with torch.no_grad():
         lib.saxpy(ramp(), y, 1.0)
     assert y.tolist() == [2, 4, 6]
-
-
-def test_an_input_that_requires_grad_is_refused_while_grad_is_on(lib, torch, ramp, route):
-    """Its gradient would silently lack the kernel's part."""
-    x, y = route(ramp(requires_grad=True)), ramp()
-    with pytest.raises(icffi.ArgumentValueError, match=r"parameter x requires grad.*detach"):
-        lib.saxpy(x, y, 1.0)
-    lib.saxpy(x.detach(), y, 1.0)
-    with torch.no_grad():
-        lib.saxpy(x, y, 1.0)
-    assert y.tolist() == [3, 6, 9]
 
 
 @pytest.mark.parametrize("how", ["call", "own stream", "submit", "bind", "struct", "list"])

@@ -157,7 +157,7 @@ def test_the_schema_comes_from_the_description(lib, ramp):
 @pytest.mark.parametrize("name", ["saxpy", "spread", "half_length"])
 def test_opcheck(lib, torch, ramp, name):
     args = {
-        "saxpy": (ramp(), ramp(), 2.0),
+        "saxpy": (ramp(requires_grad=True), ramp(), 2.0),
         "spread": (ramp(), [ramp(), ramp()], [1.0, 2.0], ramp()),
         "half_length": (ramp(),),
     }
@@ -207,8 +207,6 @@ def test_refusals_are_those_of_an_eager_call(lib, ramp, compiled):
         function(ramp().double(), ramp())
     with pytest.raises(Exception, match="parameter y is written but requires grad"):
         function(ramp(), ramp(requires_grad=True))
-    with pytest.raises(Exception, match="parameter x requires grad"):
-        function(ramp(requires_grad=True), ramp())
 
 
 def find_saxpy():

@@ -22,13 +22,11 @@ SCRIPT = """
             print("ran")
         except Exception as error:
             print(next(word for word in ("negated", "conjugated", "grad", "nference") if word in str(error)))
-    with torch.no_grad():
-        kernel(learned, y, 1)
     print(x._version, y._version, y[0].item())
 """
 
 
 @pytest.mark.parametrize(("hidden", "way"), [(False, "DirectTorchState"), (True, "TorchState")])
 def test_flags_and_versions(on_cpu, torch, run_python, hidden, way):
-    expected = f"{way} ran grad ran negated conjugated grad nference 0 2 2.0"
+    expected = f"{way} ran ran ran negated conjugated grad nference 0 2 2.0"
     assert run_python(SCRIPT.format(hidden=hidden)).stdout.split() == expected.split()
