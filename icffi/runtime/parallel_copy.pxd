@@ -17,8 +17,11 @@ cdef extern from *:
     void prefetch(size_t address) noexcept nogil
 
 cdef int _threads
+cdef double _alone_until
 
 @cython.locals(line=size_t, part=size_t, done=size_t)
 cdef size_t copy_past_cache(size_t destination, size_t source, size_t nbytes) noexcept nogil
-@cython.locals(piece=Py_ssize_t, pieces=Py_ssize_t, start=size_t, end=size_t, size=size_t)
-cpdef copy(size_t destination, size_t source, size_t nbytes, bint skips_cache)
+@cython.locals(done=size_t)
+cdef void copy_piece(size_t destination, size_t source, size_t nbytes, bint skips_cache) noexcept nogil
+@cython.locals(piece=Py_ssize_t, pieces=Py_ssize_t, start=size_t, size=size_t, started=double, ended=double)
+cpdef int copy(size_t destination, size_t source, size_t nbytes, bint skips_cache) except -1

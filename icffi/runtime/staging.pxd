@@ -35,7 +35,7 @@ cdef class Staging:
     cpdef download(self)
     @cython.locals(region=Region, total=size_t)
     cdef bint fits_one_block(self) except -1
-    @cython.locals(region=Region, use=Use, offset=size_t, read_bytes=size_t, base=size_t, twin=size_t, state=DeviceState)
+    @cython.locals(region=Region, use=Use, offset=size_t, sent=size_t, start=size_t, end=size_t, read_bytes=size_t, base=size_t, twin=size_t, state=DeviceState)
     cdef int run_in_one_block(self, Work work, Stream stream) except -1
 
 @cython.locals(region=Region)

@@ -20,7 +20,7 @@ from icffi.runtime.work import Use, Work
 # tiny inputs and small Overwrite outputs stay there; each saves the latency of one copy.
 MAPPED_INPUT_BYTES = 64 << 10
 MAPPED_OUTPUT_BYTES = 1 << 20
-_ALIGNMENT = 256
+_ALIGNMENT, _JOINED_BYTES = 256, 128 << 10
 
 
 class Region:
@@ -226,6 +226,7 @@ class Staging:
         block = pinned.take_block(state)
         try:
             base, twin, offset = block.address, block.twin(state), 0
+            sent = 0  # What lies from here to `offset` has yet to go up.
             for region in self.regions:
                 region.gather()
                 is_direct = region.nbytes >= 1 << 16 and pinned.is_pinned(region.host, region.nbytes)
@@ -235,12 +236,19 @@ class Staging:
                     is_mapped = region.nbytes <= MAPPED_OUTPUT_BYTES
                 region.bounce = region.host if is_direct else base + offset + region.skew
                 region.place((base if is_mapped and not is_direct else twin) + offset)
-                offset += (region.skew + region.nbytes + 255) // 256 * 256
+                start, offset = offset, offset + (region.skew + region.nbytes + 255) // 256 * 256
                 if region.reads and not is_direct:
                     # The device reads memory much faster than it reads a core's cache.
                     copy_on_host(region.bounce, region.host, region.nbytes, True)
-                if region.reads and region.placed != region.bounce:
+                if region.reads and is_direct:
                     backend.copy(region.placed, region.bounce, region.nbytes, stream.handle)
+                # Small neighbours go up together, since each copy takes microseconds to start.
+                goes_up = region.reads and not is_direct and not is_mapped
+                if not goes_up or offset - sent >= _JOINED_BYTES or region is self.regions[-1]:
+                    end = offset if goes_up else start
+                    if end > sent:
+                        backend.copy(twin + sent, base + sent, end - sent, stream.handle)
+                    sent = offset
             work.enqueue_in_order(stream)
             for region in self.regions:
                 for use in region.uses:

@@ -1,3 +1,6 @@
+import os
+import time
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -130,3 +133,19 @@ def test_staging_is_bounded(run_python):
     """
     assert int(run_python(script, ICFFI_TARGET="cuda").stdout) < 128 << 10  # KiB
     assert pinned.MOST_BLOCKS * pinned.BLOCK_BYTES <= 256 << 20
+
+
+def test_a_copy_that_was_held_up_leaves_the_next_ones_to_one_thread(monkeypatch):
+    old, new = ramp(50_000), np.zeros(50_000, "float32")
+
+    def threads(started, ended):
+        new[:] = 0
+        monkeypatch.setattr(parallel_copy, "monotonic", iter([started, ended]).__next__)
+        count = parallel_copy.copy(new.ctypes.data, old.ctypes.data, old.nbytes, True)
+        assert np.array_equal(new, old)
+        return count
+
+    now = time.monotonic() + 0.3
+    team = min(8, len(os.sched_getaffinity(0)))
+    times = [(0, 0), (0, 0.01), (0.1, 0.1), (0.2, 0.2)]
+    assert [threads(now + started, now + ended) for started, ended in times] == [team, team, 1, team]

@@ -199,6 +199,19 @@ def test_a_list_mixes_host_and_device_arrays(lib):
     np.testing.assert_array_equal(rows, floats(500, 2))
 
 
+@pytest.mark.parametrize("make", [lambda n: np.empty(n, "float32"), icffi.pinned], ids=["plain", "pinned"])
+def test_neighbouring_host_arrays_of_all_sizes_each_arrive(lib, make):
+    """Small ones go to the device together."""
+    sizes = [3, 9000, 70, 40_000, 1, 20_000, 20_000, 5] * 2
+    memory = make(2 * sum(sizes))
+    memory[:] = np.arange(memory.size) % 4099
+    arrays = np.split(memory, np.cumsum(sizes * 2)[:-1])
+    xs, ys = arrays[: len(sizes)], arrays[len(sizes) :]
+    wanted = np.concatenate(xs) + np.concatenate(ys)
+    lib.add_each(xs, ys)
+    np.testing.assert_array_equal(np.concatenate(ys), wanted)
+
+
 def test_a_wrong_item_of_a_list_is_named(cpu_lib):
     first = floats(2)
     with pytest.raises(icffi.ArgumentTypeError, match=r"parameter ys\[1\] takes an array of float32"):
