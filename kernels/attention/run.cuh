@@ -79,8 +79,10 @@ cudaError_t run_planned(const icffi::LaunchParams& p, const Common& job, Tiles t
   bool are_alike = !job.q_starts && (!job.is_paged() || job.batch == 1);
   int like_shares = tiles.workers / most_tiles;
   if (are_alike && like_shares > 0 &&
-      (!tiles.slots || even_enough * like_shares * most_tiles >= tiles.workers))
+      (!tiles.slots || even_enough * like_shares * most_tiles >= tiles.workers)) {
     tiles.like_shares = tiles.slots ? like_shares : 1;
+    tiles.slots = tiles.like_shares > 1 ? least(tiles.slots, most_tiles * like_shares) : 0;
+  }
 
   Plan plan{};
   plan.row_pitch = divide_up(job.v_dim, 4) * 4;

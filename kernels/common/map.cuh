@@ -59,8 +59,9 @@ cudaError_t map(const icffi::LaunchParams& p, Op op, int64_t n, const Out& out, 
   int64_t blocks = divide_up(n, map_threads * N);
   // An unchanged grid launches faster, and a few idle blocks cost nothing.
   if (blocks > 0 && blocks < 64) blocks = next_power_of_two(blocks);
-  return icffi::launch(icffi::blocks(p, blocks, map_threads).dependent(icffi::Overlap::in_graphs),
-                       map_kernel<N, Op, Out, A, B>, op, n, out, a, b);
+  return icffi::launch(
+      icffi::blocks(p, blocks, map_threads).dependent(overlap_for(n * sizeof(typename Out::Number))),
+      map_kernel<N, Op, Out, A, B>, op, n, out, a, b);
 }
 
 // The same for Views of one type, as Flats where that is possible.

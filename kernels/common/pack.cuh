@@ -50,6 +50,11 @@ constexpr int64_t next_power_of_two(int64_t n) {
   return n <= 1 ? 1 : int64_t{1} << (64 - __builtin_clzll(n - 1));
 }
 
+// A short kernel gains more from the cached graph's quicker launch, and a long one from an early start.
+inline icffi::Overlap overlap_for(int64_t bytes) {
+  return bytes < 24 << 20 ? icffi::Overlap::in_graphs : icffi::Overlap::always;
+}
+
 __host__ __device__ inline bool is_aligned(const void* address, size_t bytes) {
   return reinterpret_cast<uintptr_t>(address) % bytes == 0;
 }

@@ -211,15 +211,18 @@ __global__ void __launch_bounds__(1024)
   }
 }
 
-inline icffi::LaunchConfig for_teams(const icffi::LaunchParams& p, int64_t teams, int64_t size) {
+inline icffi::LaunchConfig for_teams(const icffi::LaunchParams& p, int64_t teams, int64_t size,
+                                     icffi::Overlap overlap) {
   icffi::Extent block = team_block(size);
-  return icffi::blocks(p, divide_up(teams, block.y), block).dependent(icffi::Overlap::in_graphs);
+  return icffi::blocks(p, divide_up(teams, block.y), block).dependent(overlap);
 }
 
 template <class Op, class Summary = typename Op::Summary>
-cudaError_t merge_parts(const icffi::LaunchParams& p, const Op& op, const Summary* of_part, int64_t rows,
-                        int64_t parts, int64_t inner, Summary* of_row = nullptr) {
-  icffi::LaunchConfig config = for_teams(p, rows, least(next_power_of_two(divide_up(parts, 16)), 1024));
+cudaError_t merge_parts(const icffi::LaunchParams& p, icffi::Overlap overlap, const Op& op,
+                        const Summary* of_part, int64_t rows, int64_t parts, int64_t inner,
+                        Summary* of_row = nullptr) {
+  icffi::LaunchConfig config =
+      for_teams(p, rows, least(next_power_of_two(divide_up(parts, 16)), 1024), overlap);
   return icffi::launch(config, merge_kernel<Op>, op, of_part, rows, parts, Divisor(inner), of_row);
 }
 
@@ -256,7 +259,7 @@ cudaError_t over_rows(const icffi::LaunchParams& p, const Op& op, int64_t rows, 
   if (parts > 1 && together * team_bytes <= most_block_bytes)
     block = {least(team, largest_block / together), least(together, rows)};
   icffi::LaunchConfig config = icffi::blocks(p, divide_up(rows, block.y) * parts, block);
-  config.shared(block.y * team_bytes).dependent(icffi::Overlap::in_graphs);
+  config.shared(block.y * team_bytes).dependent(overlap_for(rows * bytes));
   if (is_clustered) config.cluster(parts);
   if (is_clustered || parts == 1)
     return icffi::launch(config, rows_kernel<Op>, op, split, Pass::whole, nullptr);
@@ -264,7 +267,7 @@ cudaError_t over_rows(const icffi::LaunchParams& p, const Op& op, int64_t rows, 
   icffi::Scratch<Summary> summaries(p, rows * (parts + 1));
   Summary *of_row = summaries.ptr, *of_part = of_row + rows;
   ICFFI_TRY(icffi::launch(config, rows_kernel<Op>, op, split, Pass::summarize, of_part));
-  ICFFI_TRY(merge_parts(p, op, of_part, rows, parts, 1, of_row));
+  ICFFI_TRY(merge_parts(p, config.overlap, op, of_part, rows, parts, 1, of_row));
   return Writes<Op> ? icffi::launch(config, rows_kernel<Op>, op, split, Pass::write, of_row) : cudaSuccess;
 }
 

@@ -1,5 +1,5 @@
-// Convolution on Hopper. A stage is a line of channels of one tap, which the copy engine gathers in im2col
-// mode.
+// Convolution on Hopper. A stage is 128 or 64 bytes of one tap's channels, which the copy engine gathers in
+// im2col mode.
 #include <dlfcn.h>
 
 #include "../common/gemm/hopper_floats.cuh"

@@ -120,7 +120,7 @@ cudaError_t transpose(const LaunchParams& p, int64_t n, View<const T> x, int acr
   drop_axes(job.x, down, across);
   drop_axes(job.out, down, across);
   int64_t tiles = n / (rows * columns) * tiles_down.value * tiles_across.value;
-  return icffi::launch(icffi::blocks(p, tiles, Job::lanes * Job::lines).dependent(icffi::Overlap::in_graphs),
+  return icffi::launch(icffi::blocks(p, tiles, Job::lanes * Job::lines).dependent(overlap_for(n * sizeof(T))),
                        transpose_kernel<T>, job);
 }
 

@@ -124,7 +124,8 @@ cudaError_t quantize(const LaunchParams& p, const Scaled& shape, In<T> x, const 
   bool is_tiled = shape.scaling == Scaling::tile_of_128;
   int team = is_tiled ? tile_threads : (1 << scales.column_shift) / span;
   auto kernel = is_tiled ? blocks_kernel<T, tile_spans> : blocks_kernel<T, 1>;
-  return icffi::launch(for_teams(p, scales.count, team), kernel, codec, from, codes, scales);
+  return icffi::launch(for_teams(p, scales.count, team, overlap_for(n * sizeof(T))), kernel, codec, from,
+                       codes, scales);
 }
 
 }  // namespace

@@ -106,9 +106,10 @@ cudaError_t over_columns(const icffi::LaunchParams& p, const Op& op, int64_t out
   icffi::LaunchConfig config =
       icffi::blocks(p, {divide_up(outer * packs, column_threads), bands}, column_threads);
   Columns shape{outer, n * inner, width, band * width, Divisor(packs)};
-  ICFFI_TRY(
-      icffi::launch(config.dependent(icffi::Overlap::in_graphs), columns_kernel<Op>, op, shape, of_part.ptr));
-  return parts > 1 ? merge_parts(p, op, of_part.ptr, outer * inner, parts, inner) : cudaSuccess;
+  ICFFI_TRY(icffi::launch(config.dependent(overlap_for(outer * n * inner * sizeof(T))), columns_kernel<Op>,
+                          op, shape, of_part.ptr));
+  return parts > 1 ? merge_parts(p, config.overlap, op, of_part.ptr, outer * inner, parts, inner)
+                   : cudaSuccess;
 }
 
 template <class Rule>

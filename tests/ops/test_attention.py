@@ -266,7 +266,7 @@ def check_paged(
             )
 
 
-@pytest.mark.parametrize("page", [16, 48, 64, 256, 1024, 17])
+@pytest.mark.parametrize("page", [8, 16, 48, 64, 256, 1024, 17])
 def test_paged_decode(device, page):
     check_paged(device, 1, [*EDGES, 2500], page)
 
@@ -338,12 +338,13 @@ def test_fp8(device, dim):
         check_fp8(q[b], k[b], v[b], scales, b, out[b], lse[b])
 
 
-def test_paged_fp8(device):
+@pytest.mark.parametrize("dim", [80, 128])
+def test_paged_fp8(device, dim):
     pages, scales = Pages([0, 5, 129, 3000], 16), descales(4, 2)
-    q, k, v = random((4, 2, 8, 128), E4M3), pages.cache(2, 128, E4M3, 0), pages.cache(2, 128, E4M3, 1)
+    q, k, v = random((4, 2, 8, dim), E4M3), pages.cache(2, dim, E4M3, 0), pages.cache(2, dim, E4M3, 1)
     arrays = q, k, v, pages.table, ints(pages.lengths), None, True
     out, lse = run(
-        device, ops.paged_attention, *arrays, v_dim=128, dtype="float16", out_dtype="float16", **scales
+        device, ops.paged_attention, *arrays, v_dim=dim, dtype="float16", out_dtype="float16", **scales
     )
     for b in range(4):
         check_fp8(q[b], k[pages.places(b)], v[pages.places(b)], scales, b, out[b], lse[b])

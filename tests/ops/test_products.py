@@ -92,8 +92,8 @@ def test_each_array_may_be_any_view(device, dtype, layout):
     ],
 )
 def test_batches_broadcast_as_in_numpy(device, a, b):
-    for layout in "dense", "aligned rows":
-        check_matmul(device, random(a, "float16"), random(b, "float16", 1), layouts=[layout] * 3)
+    for dtype, layout in itertools.product(["float16", "float32"], ["dense", "aligned rows"]):
+        check_matmul(device, random(a, dtype), random(b, dtype, 1), layouts=[layout] * 3)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -270,6 +270,19 @@ def test_matmul_quantize_is_matmul_then_quantize(device, batch, m, n, k, layout)
     actual = device.run(ops.matmul_quantize, a, device.put(b, layout), like=(codes, scales))
     np.testing.assert_array_equal(exact(actual[0]), exact(codes))
     assert_same(actual[1], scales)
+
+
+@pytest.mark.parametrize("batch", [(7,), (2, 3)], ids=str)
+@pytest.mark.parametrize("layout", ["aligned rows", "reversed", "repeated"])
+def test_matmul_quantize_of_views(device, batch, layout):
+    a, b = (np.round(random(shape, "bfloat16", scale=9)) for shape in [(*batch, 20, 64), (64, 32)])
+    if layout == "repeated":
+        a[:] = a[0]
+    view = device.repeated(a[0], a.shape) if layout == "repeated" else device.put(a, layout)
+    wanted = ops.matmul_quantize(a, b)
+    actual = device.run(ops.matmul_quantize, view, b, like=wanted, out_layout="aligned rows")
+    for each in zip(actual, wanted, strict=True):
+        assert_same(*each)
 
 
 A, B, CODES, ONE = random((3, 4)), random((4, 5)), random((256, 256), E4M3), np.ones((), np.float32)

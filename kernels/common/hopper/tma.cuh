@@ -1,4 +1,5 @@
-// The copy engine (TMA). A tile is lines of 128 bytes, whose 16-byte packs are swizzled across the banks.
+// The copy engine (TMA). A tile is lines, usually of 128 bytes, whose 16-byte packs are swizzled across the
+// banks.
 #pragma once
 
 #include <icffi/tensor_map.h>
