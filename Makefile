@@ -17,7 +17,8 @@ endif
 NVCC_EXTRA := $(if $(shell command -v nvcc),,[nvcc])
 PIP := $(RUN) -m pip install --quiet --disable-pip-version-check --no-build-isolation
 SANITIZER ?= compute-sanitizer
-TOOLS ?= memcheck racecheck initcheck
+TOOLS ?= racecheck memcheck initcheck
+SHARDS ?= 8
 
 .PHONY: demo test lint sanitize fuzz bench modules
 .NOTPARALLEL:
@@ -38,11 +39,11 @@ lint: $(INSTALLED_DEV)
 KERNEL_TESTS := tests/test_builtin.py $(foreach each,elementwise reductions norms copies quantization products \
   convolutions attention,tests/ops/test_$(each).py)
 
+# A sanitizer for each shard: one that follows pytest's own workers starts them one after another.
 sanitize: $(INSTALLED_DEV) modules
-	for tool in $(TOOLS); do \
-	  $(SANITIZER) --tool $$tool --target-processes all --error-exitcode 1 \
-	    $(RUN) -m pytest $(WORKERS) --require-gpu -m 'gpu and not heavy' $(KERNEL_TESTS) || exit; \
-	done
+	for tool in $(TOOLS); do seq -f "$$tool %g" 0 $$(($(SHARDS) - 1)); done | xargs -L 1 -P $$(nproc) sh -c \
+	  '$(SANITIZER) --tool $$0 --error-exitcode 1 $(RUN) -m pytest --quiet --require-gpu \
+	    --shard $$1/$(SHARDS) -m "gpu and not heavy" $(KERNEL_TESTS) || exit 1'
 
 fuzz: $(INSTALLED_DEV) modules
 	$(RUN) -m pytest -m fuzz --hypothesis-profile=long

@@ -26,6 +26,13 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, a test that finds no GPU")
+    parser.addoption("--shard", default="0/1", help="I/N runs every Nth test, starting with number I")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    first, step = map(int, config.getoption("--shard").split("/"))
+    items[:] = items[first::step]
 
 
 def pytest_runtest_setup(item):

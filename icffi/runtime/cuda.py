@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _OUT_OF_MEMORY = 2
 _NO_DEVICE = 100
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+_FILLS = {1: driver.cuMemsetD8Async, 2: driver.cuMemsetD16Async, 4: driver.cuMemsetD32Async}
 
 
 def _error(status: int, what: str) -> CudaError:
@@ -266,7 +267,7 @@ class CudaBackend:
         self.run(hot.copy, "a copy", destination, source, nbytes, stream)
 
     def set_words(self, address: int, value: int, width: int, count: int, stream: int) -> None:
-        self.call(getattr(driver, f"cuMemsetD{8 * width}Async"), address, value, count, stream)
+        self.call(_FILLS[width], address, value, count, stream)
 
     def create_stream(self, priority: int) -> int:
         non_blocking = 1
