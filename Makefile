@@ -17,7 +17,7 @@ endif
 NVCC_EXTRA := $(if $(shell command -v nvcc),,[nvcc])
 PIP := $(RUN) -m pip install --quiet --disable-pip-version-check --no-build-isolation
 SANITIZER ?= compute-sanitizer
-TOOLS ?= racecheck memcheck initcheck
+TOOLS ?= racecheck initcheck memcheck
 SHARDS ?= 8
 
 .PHONY: demo test lint sanitize fuzz bench modules
