@@ -19,6 +19,8 @@ PIP := $(RUN) -m pip install --quiet --disable-pip-version-check --no-build-isol
 SANITIZER ?= compute-sanitizer
 TOOLS ?= racecheck initcheck memcheck
 SHARDS ?= 8
+# nproc would follow OMP_NUM_THREADS.
+JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 
 .PHONY: demo test lint sanitize fuzz bench modules
 .NOTPARALLEL:
@@ -40,8 +42,9 @@ KERNEL_TESTS := tests/test_builtin.py $(foreach each,elementwise reductions norm
   convolutions attention,tests/ops/test_$(each).py)
 
 # A sanitizer for each shard: one that follows pytest's own workers starts them one after another.
+sanitize: export ICFFI_LAUNCH := direct
 sanitize: $(INSTALLED_DEV) modules
-	for tool in $(TOOLS); do seq -f "$$tool %g" 0 $$(($(SHARDS) - 1)); done | xargs -L 1 -P $$(nproc) sh -c \
+	for tool in $(TOOLS); do seq -f "$$tool %g" 0 $$(($(SHARDS) - 1)); done | xargs -L 1 -P $(JOBS) sh -c \
 	  '$(SANITIZER) --tool $$0 --error-exitcode 1 $(RUN) -m pytest --quiet --require-gpu \
 	    --shard $$1/$(SHARDS) -m "gpu and not heavy" $(KERNEL_TESTS) || exit 1'
 
