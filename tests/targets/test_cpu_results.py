@@ -52,6 +52,29 @@ def test_threads_call_at_once(varied):
             np.testing.assert_array_equal(out, cases.expected(name))
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_kernel_that_was_brief_uses_other_cores_once_it_is_not():
+    lib = icffi.load_source(
+        """
+        #include <icffi.h>
+        #include <unistd.h>
+        __global__ void kernel(int32_t* runners, int microseconds) {
+          if (microseconds) usleep(microseconds);
+          runners[blockIdx.x] = gettid();
+        }
+        ICFFI_KERNEL(who)(icffi::LaunchParams p, icffi::Out<int32_t> runners, int32_t microseconds) {
+          return icffi::launch(icffi::blocks(p, runners.len, 1), kernel, runners.ptr, microseconds);
+        }""",
+        target="cpu",
+    )
+    runners = np.zeros(200, np.int32)
+    for _ in range(20):
+        lib.who(runners[:2], 0)
+    lib.who(runners, 1000)
+    assert runners.all()
+    assert len(set(runners)) > 1
+
+
 def test_a_forked_child_runs_kernels_and_exit_is_quiet(varied_sources):
     script = """
 import os, sys, icffi

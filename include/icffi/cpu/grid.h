@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <time.h>
 
 #include <type_traits>
 
@@ -19,6 +20,15 @@ inline constexpr unsigned max_workers = 1024;
 inline unsigned core_count() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : max_workers;
+}
+
+// Starting and joining a thread takes about half of this.
+inline constexpr int64_t brief_nanoseconds = 100'000;
+
+inline int64_t nanoseconds() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * int64_t{1'000'000'000} + now.tv_nsec;
 }
 
 // The most dynamic shared memory that cudaFuncSetAttribute has allowed any kernel of this library.
@@ -88,6 +98,8 @@ struct Grid {
   const char* kernel;
   void (*run_threads)(const void* body);
   const void* body;
+  bool& was_brief;  // this kernel's last launch
+  const int64_t start = nanoseconds();
   const unsigned cores = core_count();
   const uint64_t blocks = uint64_t{launch.grid.x} * launch.grid.y * launch.grid.z;
   const uint64_t chunk = blocks / (cores * 1024) + 1;
@@ -96,9 +108,12 @@ struct Grid {
 
   bool has_failed() const { return __atomic_load_n(&failed, __ATOMIC_RELAXED); }
   bool has_work() const { return __atomic_load_n(&next, __ATOMIC_RELAXED) < blocks && !has_failed(); }
+  bool is_brief() const { return nanoseconds() - start < brief_nanoseconds; }
+  bool wants_help() const { return !__atomic_load_n(&was_brief, __ATOMIC_RELAXED) || !is_brief(); }
 };
 
-// Each worker starts the next while blocks remain, so a short launch does not wait for many threads.
+// Each worker starts the next while blocks remain, so a short launch does not wait for many threads. A kernel
+// that was brief last time starts none until it has run for longer.
 class Worker {
  public:
   Worker(Grid& grid, unsigned number) : grid(grid), number(number) {}
@@ -146,13 +161,14 @@ class Worker {
     block->failed = false;
     while (!block->failed && grid.has_work()) {
       uint64_t index = __atomic_fetch_add(&grid.next, grid.chunk, __ATOMIC_RELAXED);
-      if (number + 1 < grid.cores) recruit();
+      if (!helper && number + 1 < grid.cores && grid.wants_help()) recruit();
       for (const uint64_t end = index + grid.chunk; index < end && index < grid.blocks; ++index) {
         block->at->block = {unsigned(index % size.x), unsigned(index / size.x % size.y),
                             unsigned(index / size.x / size.y)};
         if (!run_block()) break;
       }
     }
+    if (number == 0) __atomic_store_n(&grid.was_brief, grid.is_brief(), __ATOMIC_RELAXED);
     // Fibers that were dropped leave their frames' red zones behind.
     if (block->failed) ASAN_UNPOISON_MEMORY_REGION(block->stacks, block->size * stack_bytes);
   }
@@ -181,14 +197,14 @@ class Worker {
 };
 
 [[gnu::noinline]] inline void run_grid(const char* kernel, unsigned bound, void (*run_threads)(const void*),
-                                       const void* body) {
+                                       const void* body, bool& was_brief) {
   Launch* launch = pending_launch;
   if (!launch || block) {
     fail(cudaErrorMissingConfiguration, "%s is a kernel, and can only be launched, from host code", kernel);
     return;
   }
   if ((launch->status = launch->check(kernel, bound)) != cudaSuccess || is_capturing()) return;
-  Grid grid{*launch, kernel, run_threads, body};
+  Grid grid{*launch, kernel, run_threads, body, was_brief};
   launch->status = Worker(grid, 0).work();
   call.fatal |= launch->status != cudaSuccess;
   fflush(stdout);  // the kernel's printf
@@ -213,7 +229,8 @@ static void run(const char* kernel, unsigned bound, const Body& body) {
       } while (++x < running.row_end);  // zero for a thread that has waited, since others ran the rest
     } while (running.next_row());
   };
-  run_grid(kernel, bound, run_threads, &body);
+  static constinit bool was_brief = false;
+  run_grid(kernel, bound, run_threads, &body, was_brief);
 }
 
 template <class... P>
