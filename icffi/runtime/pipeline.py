@@ -254,7 +254,7 @@ class Pipeline(Work):
             self.is_busy = False
 
     def rebind(self, old: Any, new: Any, *more: Any) -> None:
-        """Puts `new` wherever `old` was passed, and updates the graph. If that is refused, nothing changes.
+        """Puts `new` wherever `old` was passed, in a new graph. If that is refused, nothing changes.
 
         Arrays that must change together are given as further pairs: `rebind(x, x2, y, y2)`.
         """
