@@ -28,7 +28,7 @@ cdef class ArraySlot(Slot):
     cdef int64_t lanes_for(self, View* view) except -1
     cdef int check(self, View* view, int64_t stride_unit, bint is_staged) except -1
     cdef int write(self, View* view, char* at) except -1
-    @cython.locals(use=Use, axis=int, low=int64_t, high=int64_t, reach=int64_t)
+    @cython.locals(use=Use)
     cdef Use add_use(self, value, View* view, char* at, Call call)
 
 cdef class BufferSlot(ArraySlot):

@@ -122,7 +122,7 @@ class ArraySlot(Slot):
             reading.has_stream, reading.stream = True, call.asked_stream
         if call.uses is not None:
             use = self.add_use(value, view, at, call)
-            use.framework = reader if reader.has_current_stream else None
+            use.framework = reader
             use.has_stream, use.stream, use.lease = reading.has_stream, reading.stream, keeper
         elif not reader.is_quick:
             call.meet_stream(reading.stream)
@@ -150,7 +150,7 @@ class ArraySlot(Slot):
             view.address = 0
         self.write(view, at)
         use = self.add_use(value, view, at, call)
-        use.framework = reader if reader.has_current_stream else None
+        use.framework = None if host is keeper else reader  # Staging watches what NumPy can read.
         return use.set_host(host) if view.count else 0
 
     def fill_raw(self, value: Any, at: Bytes) -> int:
@@ -203,16 +203,8 @@ class ArraySlot(Slot):
         use: Use = new_use(value, self.label, self.reads, self.writes, cython.cast(cython.size_t, at))
         use.slot = self
         use.alignment = self.alignment
-        low, high = 0, view.count
-        if view.strides:
-            high = 1
-            for axis in range(view.ndim):
-                reach = (view.shape[axis] - 1) * view.strides[axis]
-                low += min(reach, 0)
-                high += max(reach, 0)
         use.origin = view.address
-        use.address = view.address + low * view.item_size
-        use.nbytes = (high - low) * view.item_size
+        use.set_bounds(view, 1)
         call.uses.append(use)
         return use
 

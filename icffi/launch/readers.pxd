@@ -28,7 +28,7 @@ cdef struct Reading:
 ctypedef Reading* ReadingPointer
 
 cdef class Reader(Framework):
-    cdef bint is_quick, has_current_stream, watches_writes
+    cdef bint is_quick, watches_writes
 
     cdef object read(self, array, bint writes, Reading* reading)
     cdef uint32_t code_of(self, array) except? 0
@@ -52,6 +52,7 @@ cdef class DLPackReader(Reader):
 cdef class JaxReader(DLPackReader):
     cdef tuple last
 
+    cdef int refresh(self, Use use) except -1
     @cython.locals(last=tuple)
     cdef object read(self, array, bint writes, Reading* reading)
 

@@ -60,7 +60,6 @@ _dtypes: dict[Any, tuple[int, int]] = {}
 class Reader(Framework):
     if TYPE_CHECKING:
         is_quick: bool  # reading has no effects, and leaves nothing to keep alive or to stage
-        has_current_stream: bool
         watches_writes: bool
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
@@ -79,11 +78,13 @@ class Reader(Framework):
         reading = cython.declare(Reading)
         start_reading(cython.address(reading), 0, False)
         try:
-            self.read(use.array, use.writes, cython.address(reading))
+            _keeper = self.read(use.array, use.writes, cython.address(reading))
             use.check_unchanged(cython.address(reading.view))
         except Error as error:
             error.args = (f"{use.label} {error}",)
             raise
+        if reading.has_stream:
+            use.stream = reading.stream
         return 0
 
 
@@ -156,6 +157,9 @@ class JaxReader(DLPackReader):
         if sharding is not last[0] and sharding != last[0]:
             self.last = last = sharding, kind_of(array)
         return self.read_as(array, last[1], reading)
+
+    def refresh(self, use: Use) -> int:
+        return 0  # A JAX array cannot change.
 
 
 class ExchangeReader(Reader):

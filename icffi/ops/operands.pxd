@@ -27,8 +27,6 @@ cdef class Operand:
 cdef dict _names
 
 cdef str name_of(code)
-@cython.locals(axis=int, reach=int64_t, unit=int64_t)
-cdef void find_bounds(View* view, int64_t stride_unit, size_t* low, size_t* high) noexcept
 @cython.locals(reader=Reader)
 cdef object read_array(array, bint writes, Reading* reading)
 @cython.locals(scope=Scope)

@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.icffi.abi.c_types import CPU, CUDA, HOST, Addresses, ViewPointer
+from cython.cimports.icffi.abi.c_types import CPU, CUDA, HOST
 from cython.cimports.icffi.launch.array_slots import overlaps_itself
 from cython.cimports.icffi.launch.readers import (
     Reading,
@@ -18,6 +18,7 @@ from cython.cimports.icffi.launch.readers import (
     start_reading,
 )
 from cython.cimports.icffi.runtime.array import Resident
+from cython.cimports.icffi.runtime.dlpack import find_bounds
 from cython.cimports.icffi.runtime.stream import current_scope, default_kind
 
 from icffi.abi import dtypes
@@ -112,17 +113,6 @@ class Operand:
 
 def name_of(code: int) -> str:
     return _names.get(code) or _names.setdefault(code, dtypes.name_of(code))
-
-
-def find_bounds(view: ViewPointer, stride_unit: int, low: Addresses, high: Addresses) -> None:
-    """Its bytes lie from `low` to before `high`."""
-    low[0] = view.address if view.count else 0
-    high[0] = low[0] + (1 if view.strides and view.count else view.count) * view.item_size
-    for axis in range(view.ndim if view.strides and view.count else 0):
-        unit = view.item_size if stride_unit == 1 else 1
-        reach = (view.shape[axis] - 1) * view.strides[axis] * unit
-        low[0] += min(reach, 0)
-        high[0] += max(reach, 0)
 
 
 def read_array(array: Any, writes: bool, reading: ReadingPointer) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import cython
 from cython.cimports.icffi.abi.c_types import Borrowed, Bytes, IcffiLaunchParams, ViewPointer
-from cython.cimports.icffi.ops.operands import find_bounds
+from cython.cimports.icffi.runtime.dlpack import find_bounds
 from cython.cimports.libc.string import memcpy
 
 from icffi.abi.description import Type

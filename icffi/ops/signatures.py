@@ -11,7 +11,8 @@ import numpy as np
 from cython.cimports.cpython.long import PyLong_AsLongLongAndOverflow
 from cython.cimports.icffi.abi.c_types import HOST, Borrowed, Bytes
 from cython.cimports.icffi.launch.readers import Reading
-from cython.cimports.icffi.ops.operands import find_bounds, read_array, running_kind
+from cython.cimports.icffi.ops.operands import read_array, running_kind
+from cython.cimports.icffi.runtime.dlpack import find_bounds
 from cython.cimports.libc.string import memcmp, memcpy
 
 from icffi.launch.readers import is_instance_of

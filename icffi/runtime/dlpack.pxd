@@ -21,6 +21,8 @@ cdef class Imported:
 
 @cython.locals(dense=int64_t, axis=int)
 cdef void measure(View* view) noexcept
+@cython.locals(axis=int, reach=int64_t, unit=int64_t)
+cdef void find_bounds(View* view, int64_t stride_unit, size_t* low, size_t* high) noexcept
 @cython.locals(bits=int)
 cdef int read_tensor(DLTensor* tensor, bint is_padded, View* view) except -1
 cdef object host_array(View* view, owner)

@@ -23,6 +23,7 @@ from cython.cimports.icffi.abi.c_types import (
     HOST,
     MOST_AXES,
     Address,
+    Addresses,
     Axes,
     AxesPointer,
     Borrowed,
@@ -59,6 +60,17 @@ def measure(view: ViewPointer) -> None:
     view.count = dense
     if is_dense or not dense:
         view.strides = cython.NULL
+
+
+def find_bounds(view: ViewPointer, stride_unit: int, low: Addresses, high: Addresses) -> None:
+    """Its bytes lie from `low` to before `high`."""
+    low[0] = view.address if view.count else 0
+    high[0] = low[0] + (1 if view.strides and view.count else view.count) * view.item_size
+    for axis in range(view.ndim if view.strides and view.count else 0):
+        unit = view.item_size if stride_unit == 1 else 1
+        reach = (view.shape[axis] - 1) * view.strides[axis] * unit
+        low[0] += min(reach, 0)
+        high[0] += max(reach, 0)
 
 
 def read_tensor(tensor: TensorPointer, is_padded: bool, view: ViewPointer) -> int:

@@ -168,7 +168,7 @@ class Pipeline(Work):
         for use in self.uses:
             if use.framework is not None:
                 use.framework.refresh(use)
-                if use.has_stream and self.state is not None:
+                if use.has_stream and use.framework.has_current_stream and self.state is not None:
                     if use.framework is not asked:
                         asked = use.framework
                         current = asked.current_stream(self.state.kind, self.state.index)

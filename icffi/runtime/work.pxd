@@ -9,6 +9,8 @@ from icffi.runtime.stream cimport DeviceState, Stream
 cdef class Use
 
 cdef class Framework:
+    cdef bint has_current_stream
+
     cdef int refresh(self, Use use) except -1
     cdef size_t current_stream(self, int kind, int device) except? 0
     cdef int mark_written(self, list arrays) except -1
@@ -27,7 +29,7 @@ cdef class Use:
     cdef object lease
     cdef uint64_t layout, host_layout
 
-    @cython.locals(low=int64_t, high=int64_t, reach=int64_t, axis=int)
+    cdef void set_bounds(self, View* view, int64_t stride_unit) noexcept
     cdef int set_host(self, array) except -1
     cdef int check_host_unchanged(self) except -1
     @cython.locals(layout=uint64_t, axis=int)

@@ -13,7 +13,8 @@ from cython.cimports.cpython.buffer import (
     PyBuffer_Release,
     PyObject_GetBuffer,
 )
-from cython.cimports.icffi.abi.c_types import Addresses, ViewPointer
+from cython.cimports.icffi.abi.c_types import Addresses, Extents, View, ViewPointer
+from cython.cimports.icffi.runtime.dlpack import find_bounds
 
 from icffi.errors import ArgumentValueError
 from icffi.runtime import reaper
@@ -26,6 +27,9 @@ MADE_READ_ONLY = "is written, but the array has been made read-only since it was
 
 class Framework:
     """What the runtime must ask of the library that an array belongs to."""
+
+    if TYPE_CHECKING:
+        has_current_stream: bool  # Else each array may name its own.
 
     def refresh(self, use: Use) -> int:
         """Before recorded work runs again: refuses an array that has changed since."""
@@ -68,17 +72,20 @@ class Use:
     def __lt__(self, other: Use) -> bool:
         return self.address < cython.cast(Use, other).address
 
+    def set_bounds(self, view: ViewPointer, stride_unit: int) -> None:
+        end = cython.declare(cython.size_t)
+        find_bounds(view, stride_unit, cython.address(self.address), cython.address(end))
+        self.nbytes = end - self.address
+
     def set_host(self, array: Any) -> int:
         buffer = cython.declare(Py_buffer)
         PyObject_GetBuffer(array, cython.address(buffer), PyBUF_STRIDES)
-        low, high = 0, buffer.itemsize
-        for axis in range(buffer.ndim):
-            reach = (buffer.shape[axis] - 1) * buffer.strides[axis]
-            low += min(reach, 0)
-            high += max(reach, 0)
+        view = cython.declare(View)
+        view.address, view.item_size = cython.cast(cython.size_t, buffer.buf), buffer.itemsize
+        view.ndim, view.count = buffer.ndim, buffer.len // max(buffer.itemsize, 1)
+        view.shape, view.strides = cython.cast(Extents, buffer.shape), cython.cast(Extents, buffer.strides)
+        self.set_bounds(cython.address(view), buffer.itemsize)
         self.host = array
-        self.address = cython.cast(cython.size_t, buffer.buf) + low
-        self.nbytes = high - low
         self.is_dense = PyBuffer_IsContiguous(cython.address(buffer), b"C")
         self.host_layout = hash_of_layout(cython.address(buffer), array.dtype)
         PyBuffer_Release(cython.address(buffer))

@@ -47,6 +47,8 @@ Versioned = structure(
 class Producer:
     """Exports float32 memory, and records what the consumer does."""
 
+    made = []  # noqa: RUF012 - An export and its deleter must outlive the test that dropped the producer.
+
     def __init__(self, address, shape=(3,), *, strides=None, kind=CPU, offset=0, flags=0, major=1):
         def extents(values):
             return values and (c_int64 * len(values))(*values)
@@ -57,6 +59,7 @@ class Producer:
         self.flags, self.major = flags, major
         self.exports, self.deleted, self.streams = [], [], []
         self.deleter = Deleter(self.deleted.append)
+        self.made.append(self)
 
     def __dlpack_device__(self):
         return self.tensor.kind, 0
@@ -159,6 +162,39 @@ def test_a_read_only_array_or_a_copy_is_no_output(cpu_lib, producer, flags):
     with pytest.raises(icffi.ArgumentValueError, match=r"parameter y .*read-only"):
         cpu_lib.saxpy(x, producer(y.ctypes.data, flags=flags), 1.0)
     assert y.tolist() == [2, 4, 6]
+
+
+@pytest.mark.parametrize("producer", [Producer, ExchangeProducer])
+def test_a_pipeline_refuses_an_array_that_has_moved(cpu_lib, producer):
+    first, second, y = ramp(), 10 * ramp(), np.zeros(3, "float32")
+    x = producer(first.ctypes.data)
+    step = cpu_lib.saxpy.bind(x, y, 1.0)
+    step()
+    x.tensor.data = second.ctypes.data
+    with pytest.raises(icffi.ArgumentValueError, match="parameter x has moved"):
+        step()
+    step.rebind(x, x)
+    step()
+    assert y.tolist() == [11, 22, 33]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("protocol", ["interface", "dlpack"])
+def test_a_pipeline_follows_the_stream_that_an_array_names_now(cuda_lib, protocol):
+    memory, y = icffi.zeros(256, target="cuda"), icffi.zeros(256, target="cuda")
+    before, now, ours = (icffi.Stream(target="cuda") for _ in range(3))
+    icffi.synchronize()
+    x = interface(memory.ptr, (256,), stream=before.handle)
+    if protocol == "dlpack":
+        described, x = x, Producer(memory.ptr, (256,), kind=CUDA)
+        vars(x).update(vars(described))
+    step = cuda_lib.saxpy.bind(x, y, 1.0, stream=ours)
+    step()
+    icffi.synchronize()
+    x.__cuda_array_interface__["stream"] = now.handle
+    cuda_lib.late_fill(icffi.DevicePointer(memory.ptr, 256, "float32", target="cuda"), 5.0, stream=now)
+    step()
+    assert y.numpy()[0] == 5
 
 
 def test_another_major_version_is_deleted_unread(cpu_lib):
