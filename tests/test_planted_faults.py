@@ -29,8 +29,12 @@ SCRIPT = """
 import sys, numpy, icffi
 fault = ["none", "race", "overrun", "unwritten"].index(sys.argv[2])
 values, y = numpy.arange(64, dtype="float32"), icffi.empty(64)
+x, reverse = icffi.to_device(values + 100), icffi.load(sys.argv[1]).reverse
+for _ in range(3):  # Later launches go through a cached graph.
+    reverse(x, y, 0)
+x.free()  # Outside the sanitizer, its block would be the next array's.
 x = icffi.empty(64) if sys.argv[2] == "unwritten" else icffi.to_device(values)
-icffi.load(sys.argv[1]).reverse(x, y, fault)
+reverse(x, y, fault)
 assert (y.numpy() == values[::-1]).all() or fault
 """
 PLANTED = {
@@ -47,8 +51,7 @@ def run(tmp_path):
 
     def run(fault, *tool):
         command = [*tool, sys.executable, "-c", SCRIPT, library, fault]
-        variables = os.environ | {"ICFFI_LAUNCH": "direct"}
-        return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+        return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
     return run
 

@@ -113,7 +113,8 @@ class CpuBackend:
         pass
 
     wait_for_stream = wait_for_event = _has_ended
-    restore = synchronize = destroy_stream = follow_event = _nothing_to_do
+    restore = synchronize = destroy_stream = _nothing_to_do
+    follow_event = follow_all_streams = hold_back_all_streams = _nothing_to_do
 
 
 def device_count() -> int:

@@ -29,6 +29,7 @@ cdef class CudaBackend:
     cdef readonly bint is_asynchronous
     cdef object device, pool, capture_lock, memory
     cdef size_t context
+    cdef bint has_context_events
 
     @cython.locals(current=size_t)
     cdef void enter(self, Entered* entered) noexcept nogil

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import threading
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from icffi.errors import CudaError
 from icffi.runtime.backend import Properties, has_driver
 from icffi.runtime.faults import cuda_error
 from icffi.runtime.graph import Graph
+from icffi.runtime.switches import is_under_compute_sanitizer
 
 if TYPE_CHECKING:
     from cython.cimports.icffi.runtime.cuda import DriverFunction, Entered, EnteredPointer, hot
@@ -133,6 +135,7 @@ class CudaBackend:
         self.device = _checked(driver.cuDeviceGet, index)
         self.context = int(_checked(driver.cuDevicePrimaryCtxRetain, self.device))
         self.capture_lock = threading.RLock()
+        self.has_context_events = driver_version() >= 12050
         self.memory = self.properties().memory
         properties = driver.CUmemPoolProps()
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
@@ -146,6 +149,13 @@ class CudaBackend:
         # Otherwise an allocation may make its stream wait for another one.
         waits = option.CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES
         self.call(driver.cuMemPoolSetAttribute, self.pool, waits, 0)
+        if is_under_compute_sanitizer():
+            atexit.register(self.let_sanitizer_report)
+
+    def let_sanitizer_report(self) -> None:
+        """racecheck reads its records at the driver's own waits, and icffi's waits only poll."""
+        with suppress(CudaError):  # After a fault or a fork there is nothing to wait for.
+            self.synchronize()
 
     def enter(self, entered: EnteredPointer) -> None:
         """Makes the primary context current, in the mode that leaves other captures alone."""
@@ -309,6 +319,15 @@ class CudaBackend:
 
     def follow_event(self, stream: int, event: int) -> None:
         self.run(hot.follow_event, "ordering two streams", stream, event)
+
+    def follow_all_streams(self, stream: int, event: int) -> None:
+        if self.has_context_events:
+            self.call(driver.cuCtxRecordEvent, self.context, event)
+            self.follow_event(stream, event)
+
+    def hold_back_all_streams(self, event: int) -> None:
+        if self.has_context_events:
+            self.call(driver.cuCtxWaitEvent, self.context, event)
 
     def wait_for_event(self, event: int, timeout: float) -> bool:
         return self.wait(hot.query_event, event, timeout)

@@ -52,6 +52,7 @@ cdef object _scope
 cdef dict _states
 cdef bytes _target_text
 cdef int _target_kind
+cdef size_t _largest_spare
 cdef DeviceState _last_state
 
 @cython.locals(stream=Stream)

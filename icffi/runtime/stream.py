@@ -18,6 +18,7 @@ from cython.cimports.libc.string import strcmp
 from icffi.errors import ArgumentTypeError, ArgumentValueError, CudaError, StateError, WaitTimeoutError
 from icffi.runtime.backend import KINDS, TARGETS, Backend, running_target, runtime_of
 from icffi.runtime.faults import cuda_error
+from icffi.runtime.switches import is_under_compute_sanitizer
 
 if TYPE_CHECKING:
     from cython.cimports.icffi.runtime.stream import Py_IsInitialized
@@ -30,6 +31,8 @@ _states: dict[int, DeviceState] = {}
 _last_state: DeviceState | None = None
 _with_spare: set[weakref.ref[Stream]] = set()  # A WeakSet cannot be listed while another thread adds to it.
 _target_text: bytes | None = None
+# initcheck would take what a recycled block last held for its new contents.
+_largest_spare = 0 if is_under_compute_sanitizer() else 1 << 20
 _target_kind = 0
 
 
@@ -183,7 +186,7 @@ class Stream:
         return blocks.pop()
 
     def recycle(self, address: int, nbytes: int) -> None:
-        if nbytes > 1 << 20 or not self.state.is_asynchronous:
+        if nbytes > _largest_spare or not self.state.is_asynchronous:
             self.state.backend.free(address, self.handle)
             return
         if self.spare is None:

@@ -1,4 +1,4 @@
-"""ICFFI_SYNC and ICFFI_TRACE."""
+"""What the environment asks for while debugging."""
 
 import os
 from contextlib import AbstractContextManager
@@ -7,6 +7,10 @@ from typing import Any
 
 def is_on(variable: str) -> bool:
     return os.environ.get(variable, "") not in ("", "0")
+
+
+def is_under_compute_sanitizer() -> bool:
+    return "NV_SANITIZER_INJECTION_PORT_BASE" in os.environ
 
 
 def traced_range(name: str) -> AbstractContextManager[Any] | None:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import random
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any, Literal, overload
 
 import numpy as np
 
 from icffi.errors import ArgumentValueError
 from icffi.runtime.array import empty
-from icffi.runtime.event import Event
 from icffi.runtime.stream import pick_stream
 
 Function = Callable[[], object]
@@ -61,9 +62,9 @@ def benchmark(function: Mapping[str, Function], **options: Any) -> Comparison: .
 def benchmark(function: Function | Mapping[str, Function], **options: Any) -> Timing | Comparison:
     """Times a function of no arguments, or compares several given by name.
 
-    `clock="device"` times the work on `stream` with events; "host" times the calls themselves. Each of
-    `rounds` samples, after `warmup` unrecorded ones, starts on an idle device and is the mean of `batch`
-    calls. `cold_l2` evicts the L2 cache before each sample.
+    `clock="device"` times the work on `stream`, or by default on all streams; "host" times the calls
+    themselves. Each of `rounds` samples, after `warmup` unrecorded ones, starts on an idle device and is the
+    mean of `batch` calls. `cold_l2` evicts the L2 cache before each sample.
     """
     if isinstance(function, Mapping):
         return _compare(function, **options)
@@ -89,26 +90,39 @@ def _compare(
     chosen = pick_stream(stream)
     backend = chosen.state.backend
     evictor = empty(4 * backend.properties().l2_bytes, "uint8", stream=chosen) if cold_l2 else None
-    start, end = Event(), Event()
     calls = range(batch)
+
+    def sample(function: Function, start: int, joined: int, end: int) -> float:
+        backend.synchronize()
+        # While the device is busy with this, the host gets ahead, and its own time drops out.
+        if evictor is not None:
+            for value in range(4):
+                evictor.fill(value, stream=chosen)
+        if clock == "device":
+            backend.record(start, chosen.handle)
+            if cold_l2 and stream is None:
+                backend.hold_back_all_streams(start)
+        started = time.perf_counter()
+        for _ in calls:
+            function()
+        if clock == "host":
+            return time.perf_counter() - started
+        if stream is None:  # An event of all streams has no time of its own if they are idle.
+            backend.follow_all_streams(chosen.handle, joined)
+        backend.record(end, chosen.handle)
+        backend.wait_for_event(end, math.inf)
+        return backend.milliseconds_between(start, end) / 1000
+
     timings = Comparison({name: Timing([]) for name in functions})
     shuffler = random.Random(0)  # A function's time depends on which one ran before it.
-    for round_ in range(-warmup, rounds):
-        for name, function in shuffler.sample(list(functions.items()), len(functions)):
-            backend.synchronize()
-            # While the device is busy with this, the host gets ahead, and its own time drops out.
-            if evictor is not None:
-                for _ in range(4):
-                    evictor.fill(round_ % 256, stream=chosen)
-            if clock == "device":
-                start.record(chosen)
-            started = time.perf_counter()
-            for _ in calls:
-                function()
-            seconds = time.perf_counter() - started
-            if clock == "device":
-                seconds = start.elapsed_time(end.record(chosen)) / 1000
-            if round_ >= 0:
-                timings[name].samples.append(seconds / batch)
+    with ExitStack() as cleanup:
+        events = [backend.create_event(is_timed) for is_timed in (True, False, True)]
+        for event in events:
+            cleanup.callback(backend.destroy_event, event)
+        for round_ in range(-warmup, rounds):
+            for name, function in shuffler.sample(list(functions.items()), len(functions)):
+                seconds = sample(function, *events)
+                if round_ >= 0:
+                    timings[name].samples.append(seconds / batch)
     backend.synchronize()
     return timings

@@ -27,10 +27,21 @@ def test_a_comparison_is_interleaved_and_prints_fastest_first(target):
 
 
 @pytest.mark.parametrize("cold_l2", [False, True])
-def test_the_device_clock_times_the_work_on_its_stream(lib, target, cold_l2):
+@pytest.mark.parametrize("is_named", [False, True])
+def test_the_device_clock_times_the_work_on_any_stream(lib, target, cold_l2, is_named):
     x, stream = icffi.zeros(4), icffi.Stream()
     work = (lambda: time.sleep(0.01)) if target == "cpu" else lambda: lib.copy_after(x, x, 10, stream=stream)
-    assert icffi.benchmark(work, rounds=2, warmup=1, stream=stream, cold_l2=cold_l2).percentile(0) >= 0.0099
+    timing = icffi.benchmark(work, rounds=2, warmup=1, stream=stream if is_named else None, cold_l2=cold_l2)
+    assert timing.percentile(0) >= 0.0099
+
+
+def test_the_device_clock_runs_while_every_stream_is_idle(target):
+    x = icffi.zeros(4)
+    for work in lambda: time.sleep(0.002), lambda: (x.fill(1), time.sleep(0.002)):
+        # Its start may be late on a busy device, but not in every round.
+        timing = icffi.benchmark(work, rounds=20)
+        assert timing.percentile(0) >= 0
+        assert timing.percentile(100) >= 0.001
 
 
 @pytest.mark.parametrize("options", [{"rounds": 0}, {"batch": 0}, {"warmup": -1}, {"clock": "wall"}])
