@@ -11,6 +11,7 @@ from typing import Any
 
 import icffi
 from benchmarks.record import record
+from benchmarks.timing import medians
 
 SOURCE = """
 #include <cuda_bf16.h>
@@ -97,13 +98,11 @@ def main() -> None:
     )
     for kind, make in array_makers(lib.target).items():
         # The wrappers refuse wrong values, so every timed call is also checked.
-        timings = icffi.benchmark(calls(lib, make(), make(), make()), clock="host", batch=2000, rounds=60)
-        for name, timing in timings.items():
-            record("dispatch alone", f"{kind}, {name}", timing.median, {})
-            ratio = timing.median / timings["three flat buffers"].median
-            print(
-                f"{kind:12} {name:25} {timing.median * 1e9:6.0f} ns {ratio:5.2f}x{' over' * (ratio > LIMIT)}"
-            )
+        seconds = medians(calls(lib, make(), make(), make()), clock="host", batch=2000, rounds=60)
+        for name, each in seconds.items():
+            record("dispatch alone", f"{kind}, {name}", each, {})
+            ratio = each / seconds["three flat buffers"]
+            print(f"{kind:12} {name:25} {each * 1e9:6.0f} ns {ratio:5.2f}x{' over' * (ratio > LIMIT)}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import numpy as np
 import icffi
 from benchmarks import peers
 from benchmarks.record import attempt, record, run
-from benchmarks.timing import call_each
+from benchmarks.timing import call_each, medians
 
 SIZE, ROUNDS = 1024, 61
 CHAINS = (1, 16)  # launches in one compiled function
@@ -20,17 +20,12 @@ CHAINS = (1, 16)  # launches in one compiled function
 
 def report(title: str, cases: dict[str, Callable[[], object]], launches: int) -> None:
     """Each case makes `launches` launches. The first is icffi's."""
-    timings = icffi.benchmark(cases, rounds=ROUNDS, clock="host")
-    own = timings[next(iter(cases))].median
+    seconds = medians(cases, calls=launches, rounds=ROUNDS, clock="host")
+    own = seconds[next(iter(cases))]
     print(f"-- {title}")
-    record(
-        "frameworks",
-        title,
-        own / launches,
-        {name: each.median / launches for name, each in timings.items() if "icffi" not in name},
-    )
-    for name, timing in timings.items():
-        print(f"{name:44} {timing.median / launches * 1e6:8.2f} µs  {timing.median / own:5.2f}x icffi's")
+    record("frameworks", title, own, {name: each for name, each in seconds.items() if "icffi" not in name})
+    for name, each in seconds.items():
+        print(f"{name:44} {each * 1e6:8.2f} µs  {each / own:5.2f}x icffi's")
 
 
 def compare_cupy(lib: icffi.Library) -> None:

@@ -14,6 +14,7 @@ import tvm_ffi
 import icffi
 from benchmarks import peers
 from benchmarks.record import record
+from benchmarks.timing import medians
 
 SIZE, BATCH, ROUNDS, SETS = 1024, 400, 41, 8
 TVM, CORE = "tvm-ffi, torch tensors", "cuda.core, raw pointers, no checks"
@@ -57,16 +58,11 @@ class Cases:
         self.batches[name], self.peer_of[name] = run, peer
 
     def report(self, feature: str) -> None:
-        timings = icffi.benchmark(self.batches, rounds=ROUNDS, clock="host")
+        seconds = medians(self.batches, calls=BATCH, rounds=ROUNDS, clock="host")
         for name, peer in self.peer_of.items():
-            record(
-                feature,
-                name,
-                timings[name].median / BATCH,
-                {peer: timings[peer].median / BATCH} if peer else {},
-            )
-            ratio = f"{timings[peer].median / timings[name].median:5.2f}x {peer}" if peer else ""
-            print(f"{name:48} {timings[name].median / BATCH * 1e6:7.3f} µs  {ratio}")
+            record(feature, name, seconds[name], {peer: seconds[peer]} if peer else {})
+            ratio = f"{seconds[peer] / seconds[name]:5.2f}x {peer}" if peer else ""
+            print(f"{name:48} {seconds[name] * 1e6:7.3f} µs  {ratio}")
 
 
 def tensors_of(sizes: Sequence[int]) -> list[list[torch.Tensor]]:

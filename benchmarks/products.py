@@ -35,6 +35,12 @@ PLAIN = {
     "ResNet": [((50176, 512), (512, 128)), ((64, 2048), (2048, 1000))],
     "batched": [((32, 1024, 128), (32, 128, 1024)), ((8, 512, 2048), (8, 2048, 1408))],
 }
+# Rows that the copy engine cannot address: m, n, k, and whether b is a transposed weight.
+ODD = {
+    "GPT-2": [(1024, 50257, 768, True), (1024, 768, 50257, False), (1, 50257, 768, True)],
+    "large": [(2560, 3617, 2017, False), (4099, 4099, 4099, True), (1001, 1001, 1001, False)],
+    "thin": [(1, 4097, 4097, False), (4097, 4097, 99, False), (129, 131, 321, False)],
+}
 # Images, channels, extents, filters, taps and stride.
 CONVOLUTIONS = {
     "ResNet": [
@@ -67,19 +73,22 @@ def each_of(table: dict[str, list[Any]]) -> Iterator[tuple[str, Any]]:
     return ((model, shape) for model, shapes in table.items() for shape in shapes)
 
 
-def matmul() -> Iterator[Case]:
-    def case(name: str, a: torch.Tensor, b: torch.Tensor) -> Case:
-        return Case(
-            name,
-            2 * a.numel() * b.shape[-1],
-            partial(ops.matmul, a, b),
-            {"cuBLAS": partial(torch.matmul, a, b)},
-        )
+def product(name: str, a: torch.Tensor, b: torch.Tensor) -> Case:
+    flop = 2 * a.numel() * b.shape[-1]
+    return Case(name, flop, partial(ops.matmul, a, b), {"cuBLAS": partial(torch.matmul, a, b)})
 
+
+def matmul() -> Iterator[Case]:
     for model, (m, n, k) in each_of(LINEAR):
-        yield case(f"{model} {m}x{n}x{k}", normal(m, k), normal(n, k).T)
+        yield product(f"{model} {m}x{n}x{k}", normal(m, k), normal(n, k).T)
     for model, (a, b) in each_of(PLAIN):
-        yield case(f"{model} {a} @ {b}", normal(*a), normal(*b))
+        yield product(f"{model} {a} @ {b}", normal(*a), normal(*b))
+
+
+def odd(dtype: torch.dtype) -> Iterator[Case]:
+    for model, (m, n, k, is_weight) in each_of(ODD):
+        b = normal(n, k, dtype=dtype).T if is_weight else normal(k, n, dtype=dtype)
+        yield product(f"{model} {m}x{n}x{k}", normal(m, k, dtype=dtype), b)
 
 
 def scaled(scalings: tuple[str, str]) -> Iterator[Case]:
@@ -124,6 +133,8 @@ def conv() -> Iterator[Case]:
 
 GROUPS = {
     "matmul": matmul,
+    "odd-bf16": partial(odd, torch.bfloat16),
+    "odd-f32": partial(odd, torch.float32),
     "fp8-tensor": partial(scaled, ("tensor", "tensor")),
     "fp8-block": partial(scaled, ("1x128", "128x128")),
     "matmul_quantize": matmul_quantize,

@@ -9,25 +9,21 @@ import torch
 import icffi
 from benchmarks import peers
 from benchmarks.record import record
+from benchmarks.timing import medians
 
 SIZE, CHAIN, BATCH, ROUNDS = 1024, 100, 400, 41
 SIDE = ", with torch on a side stream"
 Function = Callable[[], object]
 
 
-def report(title: str, timings: Mapping[str, Any], calls: int, peer_names: list[str]) -> None:
+def report(title: str, seconds: Mapping[str, float], peer_names: list[str]) -> None:
     print(title)
-    for name, timing in timings.items():
-        ratios = [f"{timings[peer].median / timing.median:5.2f}x {peer}" for peer in peer_names]
+    for name, each in seconds.items():
+        ratios = [f"{seconds[peer] / each:5.2f}x {peer}" for peer in peer_names]
         shown = "  ".join(ratios) if name.startswith("icffi") else ""
         if shown:
-            record(
-                title,
-                name,
-                timing.median / calls,
-                {peer: timings[peer].median / calls for peer in peer_names},
-            )
-        print(f"  {name:36} {timing.median / calls * 1e6:8.3f} µs  {shown}")
+            record(title, name, each, {peer: seconds[peer] for peer in peer_names})
+        print(f"  {name:36} {each * 1e6:8.3f} µs  {shown}")
 
 
 def repeated(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Function:
@@ -50,8 +46,8 @@ def allocation() -> None:
         "icffi": repeated(icffi.empty, SIZE, cupy.float32),
     }
     assert icffi.empty(SIZE, cupy.float32).nbytes == 4096
-    timings = icffi.benchmark(cases, rounds=ROUNDS, clock="host")
-    report("Allocate and free 4 KiB", timings, BATCH, ["torch", "CuPy"])
+    seconds = medians(cases, calls=BATCH, rounds=ROUNDS, clock="host")
+    report("Allocate and free 4 KiB", seconds, ["torch", "CuPy"])
 
 
 def chain(where: str = "") -> None:
@@ -73,8 +69,8 @@ def chain(where: str = "") -> None:
         total.zero_()
         run()
         assert (total == CHAIN).all(), name
-    timings = icffi.benchmark(cases, rounds=ROUNDS, batch=10, stream=torch.cuda.current_stream())
-    report(f"{CHAIN} chained kernels{where}", timings, 1, ["tvm-ffi", "torch's graph"])
+    seconds = medians(cases, rounds=ROUNDS, batch=10, stream=torch.cuda.current_stream())
+    report(f"{CHAIN} chained kernels{where}", seconds, ["tvm-ffi", "torch's graph"])
 
 
 def bound_kernel(where: str = "") -> None:
@@ -95,8 +91,8 @@ def bound_kernel(where: str = "") -> None:
         run()
         icffi.synchronize()
         assert torch.equal(out, a + b), name
-    timings = icffi.benchmark(cases, rounds=ROUNDS, clock="host")
-    report(f"A bound kernel{where}, host time", timings, BATCH, ["tvm-ffi"])
+    seconds = medians(cases, calls=BATCH, rounds=ROUNDS, clock="host")
+    report(f"A bound kernel{where}, host time", seconds, ["tvm-ffi"])
 
 
 def main() -> None:

@@ -8,9 +8,10 @@ import icffi
 Ways = Mapping[str, Callable[[], Any]]
 
 
-def medians(ways: Ways, **options: Any) -> dict[str, float]:
-    """Seconds for one call of each, with the options of `icffi.benchmark`."""
-    return {name: timing.median for name, timing in icffi.benchmark(ways, **options).items()}
+def medians(ways: Ways, calls: int = 1, **options: Any) -> dict[str, float]:
+    """Seconds for one of the `calls` that each way makes, with the options of `icffi.benchmark`."""
+    options.setdefault("stream", icffi.current_stream())  # Joining the others would add to every time.
+    return {name: timing.median / calls for name, timing in icffi.benchmark(ways, **options).items()}
 
 
 def call_each(function: Callable[..., Any], argument_sets: Sequence[Sequence[Any]]) -> Any:

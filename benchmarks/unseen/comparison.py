@@ -47,7 +47,7 @@ def _in_a_row(way: Way, calls: int) -> None:
 
 def _seconds(ways: Ways, calls: int, rounds: int) -> dict[str, float]:
     batches = {name: partial(_in_a_row, way, calls) for name, way in ways.items()}
-    return {name: each / calls for name, each in medians(batches, rounds=rounds, warmup=1).items()}
+    return medians(batches, calls, rounds=rounds, warmup=1)
 
 
 def compare(
