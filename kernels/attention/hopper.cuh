@@ -174,8 +174,7 @@ struct Consumer {
       for (int i = 0; i < count; ++i) packs[i] = at<uint4>(own + 2048 * i);
       many = bit_cast<Packs>(packs), two = bit_cast<Lanes<float, 2>>(pair);
     }
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) (group == 0 ? rings.handover.full() : rings.handover.empty()).arrive();
+    (group == 0 ? rings.handover.full() : rings.handover.empty()).arrive();
     rings.handover.advance();
   }
 
@@ -217,7 +216,7 @@ struct Consumer {
     if (group + 1 == S::groups) pass_turn();
     for (int first_row = (S::is_latent ? warp % 4 : warp) * chunk_rows;;) {
       const Work& work = rings.take_work(warp);
-      release(rings.work);
+      release_by_each_lane(rings.work);
       const int steps = __shfl_sync(~0u, work.steps, 0);
       if (steps < 0) return;
       if (steps > 0 && !(S::is_latent && group > 0)) rings.q.wait_until_full();

@@ -30,6 +30,7 @@ template <class S, bool IsV>
 __device__ void load_step(Rings<S>& rings, const Maps& maps, Coordinates key, int real_keys,
                           bool spares_cache) {
   constexpr int panels = IsV ? S::v_panels : S::panels, bytes = panels * S::kv_panel;
+  constexpr bool does_each_lane_arrive = IsV && S::is_e4m3;  // Lanes read these tiles, not tensor cores.
   Ring& ring = IsV ? rings.v : rings.k;
   Shared tile = rings.base + (IsV ? S::v_tiles : S::k_tiles) + ring.stage * bytes;
   int lane = threadIdx.x % 32, first = lane * maps.box_keys;
@@ -47,7 +48,11 @@ __device__ void load_step(Rings<S>& rings, const Maps& maps, Coordinates key, in
     }
   };
   ring.wait_until_empty();
-  if (is_elected()) done.expect(bytes);
+  if (is_elected()) {
+    done.expect(bytes);
+  } else if (does_each_lane_arrive && !is_edge) {
+    done.arrive();
+  }
   __syncwarp();
   // Shuffling the boxes to one lane would queue behind the tensor cores' reads of shared memory.
   if (first < S::keys) spares_cache ? copy(true) : copy(false);
@@ -61,7 +66,7 @@ __device__ void load_step(Rings<S>& rings, const Maps& maps, Coordinates key, in
     }
     fence_for_engines();
     __syncwarp();
-    if (is_elected()) ring.full().arrive();
+    if (does_each_lane_arrive || is_elected()) ring.full().arrive();
   }
   ring.advance();
 }
@@ -90,13 +95,13 @@ __device__ void load(Rings<S>& rings, const Common& job, const Tiles& tiles, con
   for (;;) {
     const Work& work = rings.take_work(S::warps + !LoadsK);
     const int steps = work.steps;
-    if (!LoadsK || steps <= 0) release(rings.work);
+    if (!LoadsK || steps <= 0) release_by_each_lane(rings.work);
     if (steps < 0) return;
     bool spares_cache = tiles.per_kv_head == 1 && work.sequence.q_length <= tiles.tokens &&
                         work.all_steps <= short_stream_bytes / (S::k_bytes + S::v_bytes);
     for (int step = 0; step < steps; ++step) {
       // The next item is claimed late, so that it goes to the block that is free first.
-      if (LoadsK && step == max(steps - 2, 0)) release(rings.work);
+      if (LoadsK && step == max(steps - 2, 0)) release_by_each_lane(rings.work);
       int first_key = (work.first_step + step) * S::keys;
       int real_keys = job.is_paged() || job.k_starts ? work.sequence.k_length - first_key : S::keys;
       auto [outer, token] = job.key(work.sequence, first_key + in_step);
@@ -117,7 +122,7 @@ __device__ void transpose_values(Rings<S>& rings, int half) {
   int lane = threadIdx.x % 32;
   for (;;) {
     int steps = rings.take_work(S::warps + 1 + half).steps;
-    release(rings.work);
+    release_by_each_lane(rings.work);
     if (steps < 0) return;
     for (int step = 0; step < steps; ++step, rings.turned.advance()) {
       Shared from = rings.base + S::v_tiles + rings.v.stage * S::v_bytes;
@@ -144,7 +149,7 @@ __device__ void transpose_values(Rings<S>& rings, int half) {
       fence_for_engines();
       __syncwarp();
       if (lane == 0) rings.turned.full().arrive();
-      release(rings.v);
+      release_by_each_lane(rings.v);
     }
   }
 }

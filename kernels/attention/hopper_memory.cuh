@@ -66,15 +66,16 @@ struct Rings {
     auto init = [&](int index, const Ring& ring, int producers, int consumers) {
       if (warp == index) ring.init(producers, consumers);
     };
-    init(0, work, 1, S::warps + (S::is_e4m3 ? 1 + S::transposers : 1 + !S::is_latent));
+    init(0, work, 1, 32 * (S::warps + (S::is_e4m3 ? 1 + S::transposers : 1 + !S::is_latent)));
     init(1, q, 1, S::is_latent ? 4 : S::warps), init(2, k, 1, S::warps), init(3, edge, 1, 1);
-    if (S::is_latent) return init(4, handover, 4, 4);
-    init(4, v, 1, S::is_e4m3 ? S::transposers : S::warps), init(5, turned, S::transposers, S::warps);
+    if (S::is_latent) return init(4, handover, group_threads, group_threads);
+    init(4, v, S::is_e4m3 ? 32 : 1, S::is_e4m3 ? 32 * S::transposers : S::warps);
+    init(5, turned, S::transposers, S::warps);
   }
 
   __device__ Work& dealt() const { return at<Work>(base + S::works); }
 
-  // Copies the next item to the warp's own place, where it takes no registers. Then release(work).
+  // Copies the next item to the warp's own place, where it takes no registers. Each lane then releases it.
   __device__ const Work& take_work(int place) const {
     Shared own = base + S::works + (1 + place) * sizeof(Work), word = threadIdx.x % 32 * 4;
     __syncwarp();
@@ -85,10 +86,12 @@ struct Rings {
   }
 };
 
-// Each warp that reads a ring arrives once.
+// Each warp whose tensor cores read a ring arrives once.
 __device__ inline void release(Ring& ring) {
   if (threadIdx.x % 32 == 0) ring.empty().arrive();
   ring.advance();
 }
+
+__device__ inline void release_by_each_lane(Ring& ring) { ring.empty().arrive(), ring.advance(); }
 
 }  // namespace ops::attention

@@ -65,6 +65,8 @@ struct Barrier {
 };
 
 // One party's place in a ring of buffers, which a producer fills and consumers empty in order.
+// Where ordinary stores meet ordinary loads, each lane arrives: CUDA 13.0's racecheck does not let one speak
+// for its warp.
 struct Ring {
   static constexpr int bytes_per_stage = 16;
   Shared barriers;
