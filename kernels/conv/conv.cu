@@ -49,13 +49,7 @@ cudaError_t conv(const LaunchParams& p, const Sizes& sizes, bool allows_tf32, Op
   ICFFI_TRY(open_patches(job.a, sizes, x, x_layout));
   ICFFI_TRY(job.b.open("weight", weight, weight_layout, 1, sizes.filters, job.a.columns));
   ICFFI_TRY(job.out.open(out, out_layout, 1, job.a.rows, sizes.filters, bias, activation));
-  Attempt attempt{};
-  if constexpr (is_half<T>) {
-    if (halves_on_hopper) attempt = halves_on_hopper(p, job, tiling);
-  } else {
-    if (floats_on_hopper) attempt = floats_on_hopper(p, job, tiling);
-  }
-  return attempt ? *attempt : portable_gemm(p, job);
+  return gemm(p, job, tiling, on_hopper);
 }
 
 }  // namespace

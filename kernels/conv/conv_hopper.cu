@@ -145,8 +145,8 @@ Attempt attempt(const icffi::LaunchParams& p, const Convolution<Codec>& conv,
 
 }  // namespace
 
-Attempt ops::halves_on_hopper(const icffi::LaunchParams& p, const Convolution<Halves>& conv,
-                              const icffi::Optional<Tiling>& given) {
+Attempt ops::on_hopper(const icffi::LaunchParams& p, const Convolution<Halves>& conv,
+                       const icffi::Optional<Tiling>& given) {
   using Choices = Tiles<Tile<2, 1, 256>, Tile<2, 1, 192>, Tile<2, 1, 160>, Tile<2, 1, 128>, Tile<2, 1, 64>,
                         Tile<2, 2, 128>, Tile<2, 2, 64>>;
   // Half lines, where whole ones would be a quarter empty or more.
@@ -154,8 +154,8 @@ Attempt ops::halves_on_hopper(const icffi::LaunchParams& p, const Convolution<Ha
   return attempt<HalfMath<false, false, true>, Choices>(p, conv, given, line_bytes / (1 + is_narrow));
 }
 
-Attempt ops::floats_on_hopper(const icffi::LaunchParams& p, const Convolution<Plain<float>>& conv,
-                              const icffi::Optional<Tiling>& given) {
+Attempt ops::on_hopper(const icffi::LaunchParams& p, const Convolution<Plain<float>>& conv,
+                       const icffi::Optional<Tiling>& given) {
   return conv.arithmetic == Arithmetic::tf32 ? attempt<Tf32Math>(p, conv, given)
                                              : attempt<FloatMath>(p, conv, given);
 }

@@ -107,9 +107,9 @@ struct Convolution {
 };
 
 // Each is null unless the library was built for Hopper.
-__attribute__((weak)) Attempt halves_on_hopper(const icffi::LaunchParams&, const Convolution<Halves>&,
-                                               const icffi::Optional<Tiling>&);
-__attribute__((weak)) Attempt floats_on_hopper(const icffi::LaunchParams&, const Convolution<Plain<float>>&,
-                                               const icffi::Optional<Tiling>&);
+__attribute__((weak)) Attempt on_hopper(const icffi::LaunchParams&, const Convolution<Halves>&,
+                                        const icffi::Optional<Tiling>&);
+__attribute__((weak)) Attempt on_hopper(const icffi::LaunchParams&, const Convolution<Plain<float>>&,
+                                        const icffi::Optional<Tiling>&);
 
 }  // namespace ops

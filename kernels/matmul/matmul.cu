@@ -6,8 +6,7 @@ using namespace ops;
 
 cudaError_t ops::multiply_halves(const LaunchParams& p, const HalfProduct& job,
                                  const Optional<Tiling>& tiling) {
-  Attempt attempt = halves_on_hopper ? halves_on_hopper(p, job, tiling) : Attempt{};
-  return attempt ? *attempt : portable_gemm(p, job);
+  return gemm(p, job, tiling, on_hopper);
 }
 
 namespace {
@@ -33,12 +32,7 @@ cudaError_t matmul(const LaunchParams& p, int64_t batch, int64_t m, int64_t n, i
   ICFFI_TRY(job.a.open("a", a, a_layout, batch, m, k));
   ICFFI_TRY(job.b.open("b", b, b_layout, batch, n, k));
   fold_batch(job);
-  if constexpr (is_half<T>) {
-    return multiply_halves(p, job, tiling);
-  } else {
-    Attempt attempt = floats_on_hopper ? floats_on_hopper(p, job, tiling) : Attempt{};
-    return attempt ? *attempt : portable_gemm(p, job);
-  }
+  return gemm(p, job, tiling, on_hopper);
 }
 
 template <class T>

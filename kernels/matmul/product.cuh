@@ -29,15 +29,15 @@ struct QuantizedProduct {
 };
 
 // Each is null unless the library was built for Hopper.
-__attribute__((weak)) Attempt halves_on_hopper(const icffi::LaunchParams&, const HalfProduct&,
-                                               const icffi::Optional<Tiling>&);
-__attribute__((weak)) Attempt floats_on_hopper(const icffi::LaunchParams&, const FloatProduct&,
-                                               const icffi::Optional<Tiling>&);
-__attribute__((weak)) Attempt scaled_on_hopper(const icffi::LaunchParams&, const ScaledProduct&,
-                                               const icffi::Optional<Tiling>&);
+__attribute__((weak)) Attempt on_hopper(const icffi::LaunchParams&, const HalfProduct&,
+                                        const icffi::Optional<Tiling>&);
+__attribute__((weak)) Attempt on_hopper(const icffi::LaunchParams&, const FloatProduct&,
+                                        const icffi::Optional<Tiling>&);
+__attribute__((weak)) Attempt on_hopper(const icffi::LaunchParams&, const ScaledProduct&,
+                                        const icffi::Optional<Tiling>&);
 __attribute__((weak)) Attempt quantized_on_hopper(const icffi::LaunchParams&, const QuantizedProduct&);
 
-// On the fastest kernel that can.
+// gemm(), compiled once for the files that need it.
 cudaError_t multiply_halves(const icffi::LaunchParams&, const HalfProduct&, const icffi::Optional<Tiling>&);
 
 }  // namespace ops

@@ -26,7 +26,7 @@ struct Quantize {
 
   LineStores lines;
   View<float> scales;
-  int batch, rows;
+  int batch, rows, columns;
   int warps_shift;  // log2 of the warps that a matrix has
 
   __device__ void prefetch() const { prefetch_map(lines.map); }
@@ -53,6 +53,15 @@ struct Quantize {
     auto first_row = [&](int slab) {
       return Chunks<Shape>::place(tile, warp, slab * Chunks<Shape>::across).row;
     };
+
+    // Past the last column b is zero, of which an infinity in a makes NaN.
+    if (columns < Shape::columns) {
+#pragma unroll
+      for (int i = 0; i < Shape::slabs * Shape::columns / 2; ++i) {
+        int slab = i / (Shape::columns / 2), j = i % (Shape::columns / 2);
+        if (j / 4 * 8 + j % 2 >= columns - fragment_column()) sums[slab][j] = 0;
+      }
+    }
 
     Pack<__nv_bfloat16, Shape::columns / 2> rounded[Shape::slabs];
     float amax = 0;
@@ -108,7 +117,7 @@ Attempt ops::quantized_on_hopper(const icffi::LaunchParams& p, const QuantizedPr
   Job<StackLoads, MatrixLoads, HalfMath<false, true>, Quantize> job;
   job.a.matrices = matrices;
   job.math.choose({Arithmetic::bfloat16, rows, false, b.is_transposed});
-  job.epilogue = {{}, product.scales, product.batch, rows, 3 - __builtin_ctz(matrices)};
+  job.epilogue = {{}, product.scales, product.batch, rows, columns, 3 - __builtin_ctz(matrices)};
   auto open = [&](const Tiling& tiling) {
     ICFFI_TRY(
         job.a.MatrixLoads::open(a, matrices > 1 ? pitch : rows_to_fetch(tiling.rows, rows), 1, {}, matrices));

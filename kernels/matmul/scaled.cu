@@ -41,8 +41,7 @@ cudaError_t open_scales(BlockScales& scales, const char* name, Block block,
     ICFFI_TRY(job.b.open("b", b, b_layout, 1, n, k));                                                      \
     ICFFI_TRY(open_scales(job.a_scales, "scale_a", a_block, job.a, a_scales, a_scales_layout));            \
     ICFFI_TRY(open_scales(job.b_scales, "scale_b", b_block, job.b, b_scales, b_scales_layout));            \
-    Attempt attempt = scaled_on_hopper ? scaled_on_hopper(p, job, tiling) : Attempt{};                     \
-    return attempt ? *attempt : portable_gemm(p, job);                                                     \
+    return gemm(p, job, tiling, on_hopper);                                                                \
   }
 SCALED_MATMUL(float16, __half)
 SCALED_MATMUL(bfloat16, __nv_bfloat16)

@@ -1,7 +1,7 @@
 // scaled_matmul on Hopper. The tensor cores keep only about 14 bits of a sum of e4m3 products, so each stage
 // is summed alone, and then added in float.
 #include "../common/gemm/hopper_launch.cuh"
-#include "product.cuh"
+#include "restage.cuh"
 
 ICFFI_ONLY(sm_90a);
 
@@ -113,7 +113,7 @@ struct BlockMath {
         end_batch();
         if (Shape::groups > 1) arrive_named(first_turn + 1 - group, 2 * group_threads);
         wait_for_batches<0>(), pin(part);
-        if (first + width == Shape::columns) stream.release(stream.ring.empty());
+        if (first + width == Shape::columns) stream.release_by_each_lane(stream.ring.empty());
 #pragma unroll
         for (int i = 0; i < width / 2; ++i) sums[first / 2 + i] += part[i] * factors[i / 32 * 2 + i / 2 % 2];
       }
@@ -123,19 +123,19 @@ struct BlockMath {
 
 }  // namespace
 
-Attempt ops::scaled_on_hopper(const icffi::LaunchParams& p, const ScaledProduct& product,
-                              const icffi::Optional<Tiling>& given) {
-  Copyable a(product.a), b(product.b);
-  if (!current_device().is_hopper || !a || !b || a.is_transposed || b.is_transposed) return {};
-  auto run = [&]<class Math, class Choices>(Math math, Choices) -> Attempt {
-    Job<MatrixLoads, MatrixLoads, Math, StoreOutput<Halves>> job;
-    job.math = math;
-    auto open = [&](const Tiling& tiling) {
-      ICFFI_TRY(job.a.open(a, rows_to_fetch(tiling.rows, product.a.rows), 1));
-      ICFFI_TRY(job.b.open(b, tiling.columns, tiling.pair));
-      return job.epilogue.open(product.out);
-    };
-    return {Choices::launch(p, job, extents_of(1, a, b), given, open), true};
+Attempt ops::on_hopper(const icffi::LaunchParams& p, const ScaledProduct& product,
+                       const icffi::Optional<Tiling>& given) {
+  auto run = [&]<class Math, class Choices>(Math math, Choices) {
+    return with_copyable(p, product, false, [&](const auto& a, const auto& b) -> Attempt {
+      Job<MatrixLoads, MatrixLoads, Math, StoreOutput<Halves>> job;
+      job.math = math;
+      auto open = [&](const Tiling& tiling) {
+        ICFFI_TRY(job.a.open(a, rows_to_fetch(tiling.rows, product.a.rows), 1));
+        ICFFI_TRY(job.b.open(b, tiling.columns, tiling.pair));
+        return job.epilogue.open(product.out);
+      };
+      return {Choices::launch(p, job, extents_of(1, a, b), given, open), true};
+    });
   };
   Scales scales{product.a_scales, product.b_scales, product.a.rows, product.b.rows};
   if (scales.a.step_stride == 0 && scales.b.step_stride == 0) {

@@ -9,6 +9,7 @@ import icffi
 from icffi.abi.dtypes import numpy_dtype
 from icffi.ops.frameworks import Framework
 from icffi.ops.operands import read_operand
+from icffi.runtime.switches import is_under_compute_sanitizer
 
 FLOATS = ["float32", "float16", "bfloat16", "float64"]
 INTEGERS = ["int8", "uint8", "int16", "int32", "int64"]
@@ -17,7 +18,8 @@ FLOAT_TILES = [(False, each) for each in [(256, 128), (256, 96), (256, 64), (128
 FLOAT_TILES += [
     (True, each) for each in [(128, 256), (128, 192), (256, 128), (128, 128), (256, 64), (64, 64)]
 ]
-PADDING = 64  # elements on each side of an array
+# Elements on each side of an array. memcheck also sees stray reads, but only outside the allocation.
+PADDING = 0 if is_under_compute_sanitizer() else 64
 POISON = 0xFF  # NaN in nearly every float format
 
 

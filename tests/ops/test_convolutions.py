@@ -3,6 +3,7 @@ import pytest
 from ops.support import ACTIVATIONS, FLOAT_TILES, assert_sums, random
 
 from icffi import ArgumentTypeError, ArgumentValueError, ops
+from icffi.runtime.switches import is_under_compute_sanitizer
 
 TILES = [(128, 256), (128, 192), (128, 160), (128, 128), (128, 64), (256, 128), (256, 64)]
 
@@ -91,11 +92,27 @@ def test_dtypes_and_views(device, dtype, layout):
 def test_each_hopper_tiling(hopper, tf32, tile):
     """In 16 bits, 16 and 88 channels take half lines."""
     keywords = {} if tf32 is None else {"dtype": "float32", "tf32": tf32}
+    # racecheck follows each load of a float.
+    images, filters = (1, 24) if keywords and is_under_compute_sanitizer() else (3, 264)
     for pair, splits, channels in (1, 1, 136), (2, 1, 136), (1, 4, 136), (1, 3, 88):
         hopper.force(*tile, pair, splits)
-        check(hopper, (3, channels, 15, 14), (264, channels, 3, 3), (1, 1), ((1, 1), (0, 1)), **keywords)
+        check(
+            hopper,
+            (images, channels, 15, 14),
+            (filters, channels, 3, 3),
+            (1, 1),
+            ((1, 1), (0, 1)),
+            **keywords,
+        )
     hopper.force(*tile, 2, 1)
-    check(hopper, (2, 16, 20, 31, 33), (24, 16, 2, 1, 2), (1, 1, 1), ((1, 0), (0, 0), (0, 1)), **keywords)
+    check(
+        hopper,
+        (2, 16, 20, 31, 33 if images > 1 else 3),
+        (24, 16, 2, 1, 2),
+        (1, 1, 1),
+        ((1, 0), (0, 0), (0, 1)),
+        **keywords,
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,6 +131,7 @@ def test_the_meaning_and_the_memory_format_are_torchs(torch, target, options):
 
 
 @pytest.mark.gpu
+@pytest.mark.fools_initcheck
 def test_cupy_keeps_the_channels_last(cupy):
     x, weight = random((2, 9, 10, 8), "float16").transpose(0, 3, 1, 2), random((16, 8, 3, 3), "float16", 1)
     actual = ops.conv2d(cupy.asarray(x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2), cupy.asarray(weight))

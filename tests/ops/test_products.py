@@ -6,6 +6,7 @@ from ops.support import ACTIVATIONS, FLOAT_TILES, LAYOUTS, assert_same, assert_s
 
 import icffi
 from icffi import ArgumentTypeError, ArgumentValueError, ops
+from icffi.runtime.switches import is_under_compute_sanitizer
 
 HALVES = ["float16", "bfloat16"]
 E4M3 = "float8_e4m3fn"
@@ -96,6 +97,38 @@ def test_batches_broadcast_as_in_numpy(device, a, b):
         check_matmul(device, random(a, dtype), random(b, dtype, 1), layouts=[layout] * 3)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((67, 331), (331, 9)),
+        ((2, 3, 5, 331), (3, 331, 261)),
+        ((2, 1, 5, 336), (3, 336, 8)),
+        ((331,), (2, 331, 1)),
+    ],
+    ids=str,
+)
+def test_long_sums_of_any_views(device, a, b, layout):
+    """Hopper copies these for its main loop, either one or both."""
+    for dtype, layouts in ("bfloat16", (layout, "dense")), ("float32", ("transposed", layout)):
+        check_matmul(device, random(a, dtype), random(b, dtype, 1), layouts=(*layouts, "dense"))
+
+
+@pytest.mark.parametrize("n", [1, 2, 63, 64, 65, 130, 257])
+@pytest.mark.parametrize("layout", ["dense", "misaligned", "padded rows"])
+def test_only_the_results_rows_are_odd(device, n, layout):
+    a, b = random((2, 37, 64), "float16"), random((64, n), "float16", 1)
+    check_matmul(device, a, b, layouts=("dense", "transposed", layout))
+
+
+def test_long_sums_of_repeated_numbers(device):
+    for a, b in (random((5, 1)), random((1, 7), seed=1)), (random((1, 331)), random((331, 1), seed=1)):
+        views = device.repeated(a, (5, 331)), device.repeated(b, (331, 7))
+        a, b = np.broadcast_to(exact(a), (5, 331)), np.broadcast_to(exact(b), (331, 7))
+        actual = device.run(ops.matmul, *views, like=random((5, 7)))
+        np.testing.assert_allclose(actual, a @ b, 1e-4, 1e-4)
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_bias_and_activation(device, activation):
     for dtype in "bfloat16", "float32":
@@ -103,6 +136,7 @@ def test_bias_and_activation(device, activation):
         check_matmul(device, a, b, random(200, dtype, 2), activation)
 
 
+@pytest.mark.fools_initcheck
 def test_the_usual_call_gives_what_the_general_one_does(torch, target):
     a, weight, bias = (
         torch.randn(shape, dtype=torch.float16).to(target) for shape in [(2, 5, 24), (40, 24), 40]
@@ -150,6 +184,8 @@ def test_each_hopper_tiling(hopper, tf32, tile):
         m, n, k = (
             (*many(tile), 136) if index == pair == 2 or index == pair == splits == 1 else (296, 328, 1224)
         )
+        if tf32 is not None and is_under_compute_sanitizer():  # racecheck follows each load of a float
+            m, n, k = tile[0] + 8, tile[1] - 8, 328
         a, b, bias = random((m, k), dtype), random((k, n), dtype, 1), random(n, dtype, 2)
         check_matmul(
             hopper,
@@ -199,7 +235,9 @@ def test_each_pair_of_scalings(device, scalings):
     check_scaled(device, 140, 200, 400, scalings)
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (1, 136, 256), (131, 67, 257), (9, 8, 16384)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(1, 1, 1), (1, 136, 256), (131, 67, 257), (131, 67, 389), (9, 8, 16384)]
+)
 def test_scaled_products_of_any_size(device, m, n, k):
     check_scaled(device, m, n, k, ("1x128", "128x128"), "float16")
     check_scaled(device, m, n, k, ("row", "row"), layouts=("transposed", "dense"))
@@ -252,7 +290,7 @@ def test_scaled_matmul_takes_what_quantize_makes(target):
         (3, 100, 208, 136),
         (2, 300, 130, 33),
         (2, 1, 1, 1),
-        (2, 700, 600, 8),
+        pytest.param(2, 700, 600, 8, marks=pytest.mark.fools_initcheck),
     ],
 )
 @pytest.mark.parametrize("layout", ["dense", "transposed"])
@@ -270,6 +308,16 @@ def test_matmul_quantize_is_matmul_then_quantize(device, batch, m, n, k, layout)
     actual = device.run(ops.matmul_quantize, a, device.put(b, layout), like=(codes, scales))
     np.testing.assert_array_equal(exact(actual[0]), exact(codes))
     assert_same(actual[1], scales)
+
+
+@pytest.mark.parametrize("n", [16, 80, 128, 208])
+def test_an_infinite_product_has_the_scale_that_two_steps_give(device, n):
+    a, b = (np.abs(random(shape, "bfloat16")) for shape in [(2, 20, 64), (64, n)])
+    a[1, 3, 5] = np.inf
+    like = random((2, 20, n), E4M3), random(2)
+    _, scales = device.run(ops.matmul_quantize, a, b, like=like)
+    assert np.isfinite(scales[0])
+    assert_same(scales[1:], ops.quantize(ops.matmul(a[1], b), "tensor")[1].reshape(1))
 
 
 @pytest.mark.parametrize("batch", [(7,), (2, 3)], ids=str)

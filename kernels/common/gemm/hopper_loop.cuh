@@ -5,7 +5,8 @@
 // A job has:
 //   a, b        loads: prefetch(), open(batch, first row, first step) and its cursor's next(to, barrier)
 //   math        begin(warp) and run(sums, stream, steps, place). For what it needs beside each stage:
-//               extra_bytes, open(place, first step) and its cursor's next(to, barrier)
+//               extra_bytes, open(place, first step) and its cursor's next(to, barrier); it then releases
+//               stages by each lane
 //   epilogue    staging_bytes(slabs, columns) for each warp, prefetch(), prepare(place), and
 //               finish(sums, place, worker)
 #pragma once
@@ -55,7 +56,7 @@ struct Stream {
   Ring ring;
   Shared tiles;
   const Memory& memory;
-  int pair, warp;
+  int pair, rank, warp;
 
   __device__ Shared a() const { return tiles + ring.stage * memory.stage_bytes; }
   __device__ Shared b() const { return a() + memory.a_bytes; }
@@ -64,6 +65,21 @@ struct Stream {
   // Both blocks of a pair write to each stage, so both must learn that it is free.
   __device__ void release(Barrier empty) const {
     if (threadIdx.x % 32 < pair) pair > 1 ? empty.arrive_in_block(threadIdx.x % 32) : empty.arrive();
+  }
+
+  // For a stage that all lanes have read from.
+  __device__ void release_by_each_lane(Barrier empty) const {
+    empty.arrive();
+    if (pair > 1 && is_elected()) empty.arrive_in_block(rank ^ 1);
+  }
+
+  // Of the tile whose first stage this is. The lane that will release the stage reads it.
+  __device__ Place place() const {
+    int reader = pair > 1 ? rank : 0;
+    Place place{};
+    if (threadIdx.x % 32 == reader) place = at<Place>(tiles + memory.places + ring.stage * sizeof place);
+    return {icffi::shuffle(place.batch, reader), icffi::shuffle(place.row, reader),
+            icffi::shuffle(place.column, reader)};
   }
 };
 
@@ -135,17 +151,16 @@ __global__ void __launch_bounds__(Shape::threads, 1)
            });
     }
   } else {
-    ring.init(feeders, Shape::warps * pair, warp, Shape::warps);
+    ring.init(feeders, Shape::warps * (feeders > 2 ? 31 + pair : pair), warp, Shape::warps);
     get_ready();
     if constexpr (Shape::groups > 1) grow_registers<232>();
-    Stream stream{ring, tiles, memory, pair, warp};
+    Stream stream{ring, tiles, memory, pair, rank, warp};
     job.math.template begin<Shape>(warp);
     Worker worker{warp, rank, splits, tiles,
                   tiles + memory.staging + warp * job.epilogue.staging_bytes(Shape::slabs, Shape::columns)};
     for (unsigned unit = cluster.index; unit < schedule.units; unit += cluster.count) {
       stream.ring.wait_until_full();
-      const Place place = at<Place>(tiles + memory.places + stream.ring.stage * sizeof place);
-      __syncwarp();
+      const Place place = stream.place();
       job.epilogue.template prepare<Shape>(place);
       typename Shape::Sums sums;
       job.math.template run<Shape>(sums, stream, steps, place);

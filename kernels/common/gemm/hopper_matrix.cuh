@@ -21,6 +21,7 @@ struct Copyable {
   Tensor4<T> tensor;
   BatchAxes batch;
   bool is_transposed = false, is_valid = false;
+  bool is_regular = false;  // `tensor` describes it, even if the engine cannot address that
 
   explicit operator bool() const { return is_valid; }
   int64_t along(int axis) const { return tensor.shape[2 + (axis ^ is_transposed)]; }  // the matrix's axis
@@ -36,10 +37,15 @@ struct Copyable {
         tensor.shape[1 - i] = rest.axes[i].size.value, tensor.strides[1 - i] = rest.axes[i].stride;
     }
     if (rest.rank > 0) batch.inner = rest.axes[0].size.value;
-    if ((is_valid = can_copy(tensor))) return;
-    tensor.shape[2] = matrix.columns, tensor.shape[3] = matrix.rows;
-    tensor.strides[2] = matrix.step, tensor.strides[3] = row_stride;
-    is_valid = is_transposed = can_copy(tensor);
+    is_regular = true;
+    if (!can_copy(tensor)) transpose();
+    is_valid = can_copy(tensor);
+  }
+
+  void transpose() {
+    Tensor4<T> old = tensor;
+    for (int i = 2; i < 4; ++i) tensor.shape[i] = old.shape[5 - i], tensor.strides[i] = old.strides[5 - i];
+    is_transposed = !is_transposed;
   }
 };
 

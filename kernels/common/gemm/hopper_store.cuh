@@ -1,6 +1,7 @@
 // The way from the Hopper main loop's sums to memory.
 #pragma once
 
+#include "../team.cuh"
 #include "hopper_matrix.cuh"
 
 namespace ops::hopper {
@@ -109,6 +110,35 @@ struct StoreOutput {
 
   __device__ bool is_inside(Place place) const { return place.row < out.rows && place.column < out.columns; }
 
+  __device__ static void stage(Shared slot, const Pack<Code, 32>& results) {
+#pragma unroll
+    for (int pack = 0; pack < 8; pack += 2) write_blocks(slot, pack, results.word + 2 * pack);
+  }
+
+  // For rows that the engine cannot address. The warp writes one at a time, and so mostly whole sectors.
+  __device__ void store_rows(Shared slot, Place place, const Pack<Code, 32>& results) const {
+    int lane = threadIdx.x % 32, count = min(out.columns - place.column, chunk_columns);
+    int rows = min(out.rows - place.row, chunk_rows);
+    Code* starts = out.row(place.batch, place.row + lane % chunk_rows);
+    __syncwarp();
+    stage(slot, results);
+    __syncwarp();
+#pragma unroll 4
+    for (int row = 0; row < rows; ++row) {
+      Code* to =
+          shuffle_words(starts, [&](uint32_t word) { return icffi::shuffle(word, row); }) + place.column;
+      auto read = [&](unsigned column) {
+        return at<Code>(swizzled(slot, row, column / 8 % 8) + column % 8 * 2);
+      };
+      // If the pairs start at the second column, the last lane wraps round to the first.
+      int skew = !is_aligned(to, 2 * sizeof(Code)), first = 2 * lane + skew;
+      Lanes<Code, 2> pair{{read(first), read(first + 1)}};
+      if (first + 1 < count) *reinterpret_cast<Pack<Code, 2>*>(to + first) = Pack<Code, 2>::of(pair);
+      if (first + 1 == count) to[first] = pair[0];
+      if (first + 1 == chunk_columns) *to = pair[1];
+    }
+  }
+
   // With splits a block has one tile only, so the stages are free to hold its sums.
   __device__ static Shared partial(const Worker& worker, int chunk) {
     return worker.tiles + chunk * 32 * sizeof(Chunk) + threadIdx.x % 32 * 16;
@@ -136,10 +166,7 @@ struct StoreOutput {
     if (has_all_slots) wait_for_stores<0>(), __syncwarp();
     uint32_t written = 0;
     auto store_lines = [&](int index, Place place, const Pack<Code, 32>& results) {
-      auto write = [&](Shared slot) {
-#pragma unroll
-        for (int pack = 0; pack < 8; pack += 2) write_blocks(slot, pack, results.word + 2 * pack);
-      };
+      auto write = [&](Shared slot) { stage(slot, results); };
       if constexpr (has_all_slots) {
         write(worker.staging + index * LineStores::slot_bytes), written |= 1 << index;
       } else {
@@ -170,6 +197,8 @@ struct StoreOutput {
         Pack<Code, 32> results = out.finish(chunk, place.column);
         if (may_stage && has_lines) [[likely]] {
           store_lines(index, place, results);
+        } else if (may_stage && out.step == 1) {
+          store_rows(worker.staging, place, results);
         } else {
           out.store(results, place.batch, place.row, place.column);
         }

@@ -118,4 +118,13 @@ cudaError_t portable_gemm(const icffi::LaunchParams& p, const Product& job) {
   return icffi::launch(config.dependent(icffi::Overlap::in_graphs), gemm_kernel<Product>, job, down, across);
 }
 
+// On the fastest kernel that can. `on_hopper` is null unless the library was built for Hopper.
+template <class Product>
+cudaError_t gemm(const icffi::LaunchParams& p, const Product& job, const icffi::Optional<Tiling>& tiling,
+                 Attempt (*on_hopper)(const icffi::LaunchParams&, const Product&,
+                                      const icffi::Optional<Tiling>&)) {
+  Attempt attempt = on_hopper ? on_hopper(p, job, tiling) : Attempt{};
+  return attempt ? *attempt : portable_gemm(p, job);
+}
+
 }  // namespace ops
