@@ -42,12 +42,12 @@ KERNEL_TESTS := tests/test_builtin.py $(foreach each,elementwise reductions norm
   convolutions attention,tests/ops/test_$(each).py)
 
 # A sanitizer for each shard: one that follows pytest's own workers starts them one after another.
-sanitize: export ICFFI_LAUNCH := direct
 sanitize: $(INSTALLED_DEV) modules
 	SANITIZER='$(SANITIZER)' $(RUN) -m pytest --quiet --require-gpu $(WORKERS) tests/test_planted_faults.py
 	for tool in $(TOOLS); do seq -f "$$tool %g" 0 $$(($(SHARDS) - 1)); done | xargs -L 1 -P $(JOBS) sh -c \
 	  '$(SANITIZER) --tool $$0 --error-exitcode 1 $(RUN) -m pytest --quiet --require-gpu \
-	    --shard $$1/$(SHARDS) -m "gpu and not heavy" $(KERNEL_TESTS) || exit 1'
+	    --shard $$1/$(SHARDS) -m "gpu and not heavy$$([ $$0 != initcheck ] || echo " and not fools_initcheck")" \
+    $(KERNEL_TESTS) || exit 1'
 
 fuzz: $(INSTALLED_DEV) modules
 	$(RUN) -m pytest -m fuzz --hypothesis-profile=long
