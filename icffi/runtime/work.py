@@ -116,6 +116,11 @@ class Use:
         layout = layout * 2 + 1
         if not self.layout:
             self.layout = layout
+            if self.nbytes and view.address != self.origin:
+                raise ArgumentValueError(
+                    "is exported as a new copy each time, which later runs could not follow: pass an array "
+                    "that shares its memory"
+                )
         if layout != self.layout or (self.nbytes and view.address != self.origin):
             raise ArgumentValueError("has moved or changed shape since it was recorded: rebind it to itself")
         if self.writes and view.read_only:

@@ -178,6 +178,15 @@ def test_a_pipeline_refuses_an_array_that_has_moved(cpu_lib, producer):
     assert y.tolist() == [11, 22, 33]
 
 
+def test_a_producer_of_copies_is_not_recorded(cpu_lib):
+    class Copier(Producer):
+        def __dlpack__(self, **options):
+            return ramp().__dlpack__()
+
+    with pytest.raises(icffi.ArgumentValueError, match="parameter x is exported as a new copy each time"):
+        cpu_lib.saxpy.bind(Copier(None), ramp(), 1.0)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("protocol", ["interface", "dlpack"])
 def test_a_pipeline_follows_the_stream_that_an_array_names_now(cuda_lib, protocol):
