@@ -1,3 +1,4 @@
+import inspect
 import re
 import subprocess
 import sys
@@ -56,3 +57,12 @@ def test_every_link_leads_somewhere(page):
             for each in re.findall(r"^#+ (.*)", text, re.MULTILINE)
         ]
         assert not anchor or anchor in headings, f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("page", ["ops", "products", "attention"])
+def test_an_ops_parameters_can_be_passed_in_the_documented_order(page):
+    shown = re.findall(r"`(\w+)\(([^`]*=[^`]*)\)`", (ROOT / f"docs/{page}.md").read_text())
+    assert shown
+    for name, parameters in shown:
+        names = [each.partition("=")[0] for each in parameters.split(", ")]
+        assert list(inspect.signature(getattr(icffi.ops, name)).bind(*names).arguments) == names

@@ -17,6 +17,8 @@ from icffi.interop.jax_programs import find_program
 from icffi.launch import wording
 from icffi.launch.dispatch import Kernel
 from icffi.launch.library import AbsentKernel
+from icffi.runtime.backend import KINDS
+from icffi.runtime.host_reads import wait_until_valid
 
 _ARRAYS = (jax.Array, np.ndarray, jax.ShapeDtypeStruct)
 _PLATFORMS = {"cpu": "cpu", "cuda": "CUDA", "hip": "ROCM"}
@@ -100,6 +102,7 @@ class _Function:
         return f"<JAX function of {self.kernel!r}>"
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        self.kernel.assert_layout()
         call: Any = self.call  # mypy does not take a NamedTuple for a callable.
         if not self.is_settled:  # A function may give another shape each time.
             given = call.with_outputs(args, keywords)
@@ -171,6 +174,8 @@ class _Call(NamedTuple):
             raise ArgumentTypeError(f"{label} is of {leaf.dtype}, which XLA does not hold as plain bytes")
         if jax.dtypes.canonicalize_dtype(leaf.dtype) != leaf.dtype:
             raise ArgumentTypeError(f"{label} is of {leaf.dtype}, which JAX would narrow: set jax_enable_x64")
+        if isinstance(leaf, np.ndarray):
+            wait_until_valid(leaf, KINDS[self.kernel.library.target])
         return xla.stand_in(tuple(leaf.shape), leaf.dtype, self.kernel.library.target)
 
     def _emit(self, call: xla.CheckedCall, arrays: dict[int, Any]) -> Any:

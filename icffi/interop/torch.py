@@ -146,7 +146,7 @@ def _op_name(kernel: Kernel, form: Form) -> str:
 
 
 def _define(kernel: Kernel, form: Form) -> str:
-    arguments, written = _schema_arguments(kernel, form)
+    arguments, tensors, has_output = _schema_arguments(kernel, form)
     dtypes = _result_dtypes(kernel)
     name = f"{_identifier(kernel.__name__)}_{forms.stable_key(kernel, repr(form))}"
     # Inductor may otherwise hand over other strides than the eager call would get.
@@ -159,7 +159,7 @@ def _define(kernel: Kernel, form: Form) -> str:
     )
 
     def fake(*leaves: Any) -> Any:
-        for index, label in written.items():
+        for index, label in tensors.items():
             if leaves[index].requires_grad and torch.is_grad_enabled():
                 raise ArgumentValueError(f"{kernel.__name__}: parameter {label} {HIDDEN_FROM_AUTOGRAD}")
         return _returned([torch.empty((), dtype=dtype, device="cpu") for dtype in dtypes])
@@ -167,7 +167,7 @@ def _define(kernel: Kernel, form: Form) -> str:
     _definitions.impl(name, _implementation(kernel, form, dtypes), "CompositeExplicitAutograd")
     _definitions.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"icffi::{name}", fake, lib=_definitions)
-    if not written:  # It must be called for some effect that the compiler cannot see, and would drop.
+    if not has_output:  # It must be called for some effect that the compiler cannot see, and would drop.
         from torch._higher_order_ops import effects
 
         effects._register_effectful_op(getattr(_namespace, name).default, effects._EffectType.ORDERED)
@@ -178,10 +178,10 @@ def _identifier(text: str) -> str:
     return re.sub(r"\W+", "_", text, flags=re.ASCII).rstrip("_")
 
 
-def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, str]]:
-    """One for each leaf, and the labels of the written ones by their positions."""
+def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, str], bool]:
+    """One for each leaf, the labels of the tensors by their positions, and whether any is written."""
     arguments: dict[str, str] = {}
-    written: dict[int, str] = {}
+    tensors: dict[int, str] = {}
     for (_, *steps), end in forms.ends(form):
         places = forms.described(kernel.signatures, tuple(steps))
         label = forms.spelled(places[0][0] if places else tuple(steps))
@@ -197,13 +197,18 @@ def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, 
         if end[0] == "constant":
             continue
         kind = "Tensor" if end[0] == "array" else "Scalar"
-        if kind == "Tensor" and any(forms.is_written(type_) for _, type_ in places):
-            kind = f"Tensor(a{len(written)}!)"
-            written[len(arguments)] = label
+        if kind == "Tensor":
+            tensors[len(arguments)] = label
+            if any(forms.is_written(type_) for _, type_ in places):
+                kind = f"Tensor(a{len(arguments)}!)"
         arguments[free_name(_identifier(label if places or label[0].isalpha() else "extra"), arguments)] = (
             kind
         )
-    return [f"{kind} {name}" for name, kind in arguments.items()], written
+    return (
+        [f"{kind} {name}" for name, kind in arguments.items()],
+        tensors,
+        any("!" in kind for kind in arguments.values()),
+    )
 
 
 def _result_dtypes(kernel: Kernel) -> list[torch.dtype]:

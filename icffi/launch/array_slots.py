@@ -10,6 +10,7 @@ import cython
 import numpy as np
 from cython.cimports.cpython.buffer import Py_buffer, PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cython.cimports.icffi.abi.c_types import (
+    CUDA,
     HOST,
     ROCM,
     Address,
@@ -27,7 +28,9 @@ from cython.cimports.icffi.launch.readers import (
     reader_for,
     start_reading,
 )
+from cython.cimports.icffi.runtime.current_streams import OTHER_ARRAYS
 from cython.cimports.icffi.runtime.dlpack import host_array
+from cython.cimports.icffi.runtime.driver_queries import is_in_foreign_context, refuse_foreign_memory
 from cython.cimports.icffi.runtime.work import new_use
 from cython.cimports.libc.string import memcpy
 
@@ -78,8 +81,10 @@ class ArraySlot(Slot):
             return self.fill_foreign(value, at, call)
         view = cython.address(cython.cast(Resident, value).view)
         take(self, view, at, call)
+        call.libraries |= OTHER_ARRAYS
         if cython.cast(Resident, value).memory is not None:
             call.has_own_arrays = True
+            call.partners |= cython.cast(Resident, value).memory.partners
             if not cython.cast(Resident, value).memory.is_ready_on(call.handle, self.writes):
                 call.needs_uses = True
         if call.needs_uses or call.uses is not None:
@@ -114,12 +119,17 @@ class ArraySlot(Slot):
             return self.fill_host(value, reader, cython.address(reading), keeper, at, call)
 
         take(self, view, at, call)
-        if reader.has_current_stream:
+        if reader.streams is not None:
             if call.asked_framework != cython.cast(Borrowed, reader):
-                call.asked_stream = reader.current_stream(view.kind, view.device)
+                reader.refuse_tracing()
+                call.is_in_foreign_context = view.kind == CUDA and is_in_foreign_context(view.device)
+                call.asked_stream = reader.streams.get(view.kind, view.device)
                 call.asked_framework = cython.cast(Borrowed, reader)
+                call.libraries |= reader.streams.bit
                 call.meet_stream(call.asked_stream)
             reading.has_stream, reading.stream = True, call.asked_stream
+        if view.kind == CUDA and (call.is_in_foreign_context or not reader.is_quick):
+            refuse_foreign_memory(view.address, view.device)
         if call.uses is not None:
             use = self.add_use(value, view, at, call)
             use.framework = reader
@@ -144,6 +154,7 @@ class ArraySlot(Slot):
         call.needs_uses = True
         if call.uses is None:
             return 0
+        reader.refuse_tracing()
         host = keeper if isinstance(keeper, np.ndarray) else host_array(view, (value, keeper))
         view.strides = cython.NULL  # It is staged in C order.
         if not view.count:
@@ -363,6 +374,7 @@ def inspect_array(value: Any) -> tuple[int, tuple[int, ...], tuple[int, ...], in
     """Address, shape, strides in items, dtype code, item size, kind, device, and whether it is read-only."""
     reading = cython.declare(Reading)
     start_reading(cython.address(reading), 0, False)
+    reading.is_only_inspected = True
     keeper = None
     if type(value) is DeviceArray or type(value) is DevicePointer:
         reading.view = cython.cast(Resident, value).view

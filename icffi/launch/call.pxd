@@ -36,13 +36,16 @@ cdef class Wrapper:
     cdef uint32_t offsets[MOST_ARGUMENTS]
     cdef object library, explain, watch
 
+    cpdef int assert_layout(self) except -1
+
 cdef class Call(Work):
     cdef Wrapper wrapper
     cdef char* frame
     cdef readonly int device
     cdef size_t handle
     cdef Stream stream
-    cdef bint is_stream_chosen, has_own_arrays, needs_uses, is_recorded
+    cdef bint is_stream_chosen, has_own_arrays, needs_uses, is_recorded, is_in_foreign_context
+    cdef int libraries, partners
     cdef list blocks, links, also_written
     cdef object written
     cdef PyObject* written_reader
@@ -53,6 +56,7 @@ cdef class Call(Work):
     cdef char* allocate(self, size_t nbytes) except NULL
     cdef int link(self, char* at, char* target) except -1
     cdef void reset(self) noexcept
+    cdef int assert_layout(self) except -1
     cdef int refuse_place(self, View* view) except -1
     cdef int meet_stream(self, size_t stream) noexcept
     @cython.locals(index=int, status=int)

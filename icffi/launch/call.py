@@ -87,6 +87,11 @@ class Wrapper:
         self.explain = explain
         self.watch = watch
 
+    def assert_layout(self) -> int:
+        if layouts_differ(self.mirror_layout, self.library_layout):
+            self.library.assert_layout()
+        return 0
+
 
 class Call(Work):
     """Most calls need no more than their frame, which is then on the C stack, and `uses` is None. One with
@@ -102,6 +107,9 @@ class Call(Work):
         has_own_arrays: bool
         needs_uses: bool
         is_recorded: bool
+        is_in_foreign_context: bool
+        libraries: int  # that own its arrays, as in current_streams.py
+        partners: int  # that share its own arrays' memory
         blocks: list[tuple[int, int, bytearray]] | None  # the heap that it owns: start, size and owner
         links: list[int] | None  # where a block holds a pointer into a block
         written: Any  # the first output that its framework must be told of
@@ -129,9 +137,13 @@ class Call(Work):
         """Ready for another call of the same wrapper."""
         self.device, self.handle = -1, 0
         self.is_stream_chosen = self.has_own_arrays = self.needs_uses = False
+        self.libraries = self.partners = 0
         self.asked_framework = cython.NULL
         if self.stream is not None or self.blocks is not None or self.written is not None:
             self.stream = self.blocks = self.written = self.also_written = None
+
+    def assert_layout(self) -> int:
+        return self.wrapper.assert_layout()
 
     def refuse_place(self, view: ViewPointer) -> int:
         if view.kind != self.wrapper.kind:
@@ -165,8 +177,7 @@ class Call(Work):
         self.invoke(stream)
 
     def invoke(self, stream: int) -> int:
-        if layouts_differ(self.wrapper.mirror_layout, self.wrapper.library_layout):
-            self.wrapper.library.assert_layout()
+        self.wrapper.assert_layout()
         arguments = cython.declare(cython.p_void[MOST_ARGUMENTS])
         for index in range(self.wrapper.count):
             arguments[index] = self.frame + self.wrapper.offsets[index]
@@ -184,6 +195,7 @@ class Call(Work):
         copy = cython.cast(Call, Call.__new__(Call))
         copy.wrapper, copy.device, copy.uses, copy.links = self.wrapper, self.device, [], []
         copy.is_stream_chosen = copy.is_recorded = True
+        copy.library = self.library
         for start, size, _ in self.blocks:
             memcpy(copy.allocate(size), cython.cast(Bytes, cython.cast(cython.size_t, start)), size)
         copy.frame = self.moved(copy, cython.cast(cython.size_t, self.frame))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import cython
 from cython.cimports.cpython.buffer import Py_buffer, PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cython.cimports.icffi.abi.c_types import (
+    CUDA,
     Address,
     Borrowed,
     IcffiLaunchParams,
@@ -18,6 +19,7 @@ from cython.cimports.icffi.abi.c_types import (
 )
 from cython.cimports.icffi.launch.array_slots import quick_code
 from cython.cimports.icffi.launch.call import FRAME_ALIGNMENT, MOST_ARGUMENTS
+from cython.cimports.icffi.runtime.current_streams import is_undisturbed
 from cython.cimports.icffi.runtime.job import perform, start_job
 from cython.cimports.icffi.runtime.staging import plan as plan_staging
 from cython.cimports.icffi.runtime.stream import current_scope, device_state, handle_of
@@ -175,7 +177,7 @@ class Plan:
         arguments = cython.declare(Arguments)
         self.arrange(args, count, names, room, cython.address(arguments))
         scope = current_scope()
-        is_recording = scope is not None and scope.pipeline is not None
+        is_recording = scope is not None and scope.recorder() is not None
         if mode not in (RUN, SUBMIT) or is_recording or self.frame_bytes > STACK_BYTES - FRAME_ALIGNMENT:
             return self.dispatch_with_uses(cython.address(arguments), scope, mode)
 
@@ -184,7 +186,10 @@ class Plan:
         stack = cython.declare(cython.char[STACK_BYTES])
         call.frame = stack + -cython.cast(cython.size_t, cython.address(stack[0])) % FRAME_ALIGNMENT
         self.read(cython.address(arguments), scope, call)
-        if call.needs_uses:
+        if call.needs_uses or (
+            self.wrapper.kind == CUDA
+            and not is_undisturbed(call.device, call.handle, call.partners, call.libraries)
+        ):
             result = self.dispatch_with_uses(cython.address(arguments), scope, mode)
         else:
             job = None
@@ -218,8 +223,8 @@ class Plan:
     def read_with_uses(self, arguments: ArgumentsPointer, scope: Scope | None, mode: Mode) -> Call:
         """A call that owns its frame, and lists its arrays for the runtime to stage or order."""
         call = self.new_call()
-        call.uses, call.links = [], []
-        call.is_recorded = mode == BIND or (scope is not None and scope.pipeline is not None)
+        call.uses, call.links, call.library = [], [], self.wrapper.library
+        call.is_recorded = mode == BIND or (scope is not None and scope.recorder() is not None)
         call.frame = call.allocate(self.frame_bytes)
         self.read(arguments, scope, call)
         return call
@@ -313,7 +318,7 @@ def choose_stream(call: Call, arguments: ArgumentsPointer, scope: Scope | None) 
     elif arguments.params:
         given = cython.cast(cython.size_t, cython.cast(LaunchParamsPointer, call.frame).stream)
     # In a recording, a framework's current stream matters only when the pipeline runs.
-    call.is_stream_chosen = given is not None or (scope is not None and scope.pipeline is not None)
+    call.is_stream_chosen = given is not None or (scope is not None and scope.recorder() is not None)
     if type(given) is Stream:
         own = given
         if own.state.kind != call.wrapper.kind:
@@ -349,6 +354,10 @@ class Kernel:
         """Checks the call once and returns it as a Pipeline, to be called with no arguments."""
         pipeline: Pipeline = self.forward(args, keywords, BIND)
         return pipeline
+
+    def assert_layout(self) -> None:
+        """For a route to a launch that runs no dispatcher."""
+        cython.cast(Plan, self.plans[0]).wrapper.assert_layout()
 
     @property
     def signatures(self) -> list[Signature]:

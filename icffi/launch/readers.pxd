@@ -15,13 +15,12 @@ cdef extern from "Python.h":
 cdef extern from *:
     const size_t _LOW_ADDRESSES "(1ull << 40)"
 
-ctypedef size_t (*StreamFunction)(int device) except *
-
 cdef struct Reading:
     View view
     Axes axes
     int64_t stride_unit  # what neighbouring items are apart, in the unit of view.strides
     bint needs_shape  # if not, a contiguous array may be reported with one axis
+    bint is_only_inspected  # no kernel will read it
     bint has_stream
     size_t stream  # on the way in, the stream that the call expects to run on
 
@@ -61,31 +60,26 @@ cdef class ExchangeReader(Reader):
 
     cdef object read(self, array, bint writes, Reading* reading)
     cdef uint32_t code_of(self, array) except? 0
-    @cython.locals(stream=size_t)
-    cdef size_t current_stream(self, int kind, int device) except? 0
 
 cdef class TorchReader(ExchangeReader):
     cdef object torch
     cdef TorchState state
 
-    @cython.locals(is_described=bint)
     cdef object read(self, array, bint writes, Reading* reading)
+    @cython.locals(is_described=bint)
+    cdef int read_memory(self, array, bint writes, Reading* reading) except -1
     @cython.locals(imported=Imported, axis=int)
     cdef int read_capsule(self, array, Reading* reading) except -1
-    cdef size_t current_stream(self, int kind, int device) except? 0
+    cdef int refuse_tracing(self) except -1
     cdef int mark_written(self, list arrays) except -1
     cdef int mark_one(self, array) except -1
 
 cdef class CuPyReader(Reader):
-    cdef object data, dtype, size, is_contiguous, address, device, get_current_stream
-    cdef StreamFunction get_stream_handle
+    cdef object data, dtype, size, is_contiguous, address, device
     cdef int kind
 
-    cdef int refresh(self, Use use) except -1
     cdef object read(self, array, bint writes, Reading* reading)
     cdef uint32_t code_of(self, array) except? 0
-    @cython.locals(stream=size_t)
-    cdef size_t current_stream(self, int kind, int device) except? 0
 
 cdef class CudaInterfaceReader(Reader):
     cdef object read(self, array, bint writes, Reading* reading)
@@ -99,7 +93,6 @@ cdef object attribute(owner, descriptor)
 cdef int set_dtype(View* view, dtype) except -1
 @cython.locals(axis=int, stride=int64_t)
 cdef int set_axes(Reading* reading, tuple shape, tuple strides) except -1
-cdef DLPackExchangeAPI* exchange_api(array_type) except? NULL
 cdef uint32_t dtype_code(dtype) except? 0
 cdef Reader known_reader(array)
 @cython.locals(reader=Reader)

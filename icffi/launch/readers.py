@@ -17,7 +17,6 @@ from cython.cimports.cpython.buffer import (
     PyObject_CheckBuffer,
     PyObject_GetBuffer,
 )
-from cython.cimports.cpython.pycapsule import PyCapsule_GetPointer, PyCapsule_IsValid
 from cython.cimports.icffi.abi.c_types import (
     CUDA,
     HOST,
@@ -25,18 +24,25 @@ from cython.cimports.icffi.abi.c_types import (
     ROCM,
     Borrowed,
     DLTensor,
-    ExchangePointer,
     ViewPointer,
 )
-from cython.cimports.icffi.runtime.dlpack import import_array, import_through, measure, read_tensor
+from cython.cimports.icffi.runtime.dlpack import (
+    exchange_api,
+    import_array,
+    import_through,
+    measure,
+    read_tensor,
+)
 
 from icffi.abi import dtypes
 from icffi.abi.scalars import shown
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.launch.torch_state import state_for
 from icffi.runtime.backend import runtime_of
+from icffi.runtime.current_streams import ExchangeStream, current_stream_of
 from icffi.runtime.dlpack import is_immutable, kind_of, no_memory, refuse_mask
 from icffi.runtime.stream import handle_of
+from icffi.runtime.tracing import refuse_torch_tracing
 from icffi.runtime.work import Framework, Use
 
 if TYPE_CHECKING:
@@ -45,12 +51,11 @@ if TYPE_CHECKING:
         Py_TYPE,
         Reading,
         ReadingPointer,
-        StreamFunction,
     )
 
 HIDDEN_FROM_AUTOGRAD = (
-    "is written but requires grad, and autograd cannot see the kernel: call it under torch.no_grad() or "
-    "inside a torch.autograd.Function"
+    "requires grad, but autograd cannot see the kernel, so its gradient would be lost: pass tensor.detach(), "
+    "or call it under torch.no_grad() or inside a torch.autograd.Function"
 )
 
 _readers: dict[type, Reader] = {}
@@ -167,7 +172,7 @@ class ExchangeReader(Reader):
 
     def __init__(self, array_type: type) -> None:
         self.api = exchange_api(array_type)
-        self.is_quick = self.has_current_stream = True
+        self.is_quick, self.streams = True, ExchangeStream(array_type)
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         tensor = cython.declare(DLTensor)
@@ -190,20 +195,45 @@ class ExchangeReader(Reader):
                 return 0
         return cython.cast(cython.uint, tensor.dtype)
 
-    def current_stream(self, kind: int, device: int) -> int:
-        stream = 0
-        self.api.current_stream(kind, device, cython.address(stream))
-        return 0 if stream == 1 else stream
-
 
 class TorchReader(ExchangeReader):
     def __init__(self, sample: Any) -> None:
         ExchangeReader.__init__(self, type(sample))
         self.torch = sys.modules["torch"]
-        self.watches_writes = True
+        self.watches_writes, self.streams = True, current_stream_of("torch")
         self.state = state_for(sample)
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
+        try:
+            self.read_memory(array, writes, reading)
+        except ArgumentValueError:
+            refuse_torch_tracing()  # A tracer's tensors have no memory either.
+            if is_instance_of(array, "torch.distributed.tensor", "DTensor"):
+                raise ArgumentValueError(
+                    "is a DTensor, whose memory is spread over its mesh: pass tensor.to_local()"
+                ) from None
+            raise
+        # The export ignores these flags.
+        if self.state.is_neg(array):
+            raise ArgumentValueError(
+                "is lazily negated, so its memory is not its values: call .resolve_neg()"
+            )
+        if self.state.is_conj(array):
+            raise ArgumentValueError(
+                "is lazily conjugated, so its memory is not its values: call .resolve_conj()"
+            )
+        if reading.is_only_inspected:
+            return None
+        if self.state.requires_grad(array) and self.torch.is_grad_enabled():
+            raise ArgumentValueError(HIDDEN_FROM_AUTOGRAD)
+        if self.state.has_tangent(array):
+            raise ArgumentValueError(
+                "is a dual tensor, but autograd cannot see the kernel, so its tangent would be lost: pass "
+                "tensor.detach(), or call it inside a torch.autograd.Function"
+            )
+        return None
+
+    def read_memory(self, array: Any, writes: bool, reading: ReadingPointer) -> int:
         view = cython.address(reading.view)
         tensor = cython.declare(DLTensor)
         try:
@@ -223,18 +253,7 @@ class TorchReader(ExchangeReader):
             and view.address == array.storage_offset() * view.item_size
         ):
             raise no_memory(view.count)
-        # The export ignores these flags.
-        if self.state.is_neg(array):
-            raise ArgumentValueError(
-                "is lazily negated, so its memory is not its values: call .resolve_neg()"
-            )
-        if self.state.is_conj(array):
-            raise ArgumentValueError(
-                "is lazily conjugated, so its memory is not its values: call .resolve_conj()"
-            )
-        if writes and self.state.requires_grad(array) and self.torch.is_grad_enabled():
-            raise ArgumentValueError(HIDDEN_FROM_AUTOGRAD)
-        return None
+        return 0
 
     def read_capsule(self, array: Any, reading: ReadingPointer) -> int:
         """Before torch 2.10. The tensor owns the memory, so the capsule need not outlive this."""
@@ -253,10 +272,10 @@ class TorchReader(ExchangeReader):
             view.strides = reading.axes.strides
         return 0
 
-    def current_stream(self, kind: int, device: int) -> int:
-        if self.api:
-            return ExchangeReader.current_stream(self, kind, device)
-        return handle_of(self.torch.cuda.current_stream(device))
+    def refuse_tracing(self) -> int:
+        if self.state.may_be_tracing():
+            refuse_torch_tracing()
+        return 0
 
     def mark_written(self, arrays: list[Any]) -> int:
         for array in arrays:
@@ -276,13 +295,7 @@ class CuPyReader(Reader):
         self.data, self.dtype, self.size = array.data, array.dtype, array.size
         self.is_contiguous, self.address, self.device = array._c_contiguous, pointer.ptr, pointer.device_id
         self.kind = ROCM if cupy.cuda.runtime.is_hip else CUDA
-        self.is_quick = self.has_current_stream = True
-        self.get_current_stream = cupy.cuda.get_current_stream
-        # What CuPy's own modules cimport. Cython names such a capsule after the function's type.
-        exported = getattr(sys.modules.get("cupy_backends.cuda.stream"), "__pyx_capi__", {})
-        if PyCapsule_IsValid(exported.get("get_stream_ptr"), b"intptr_t (int)"):
-            address = PyCapsule_GetPointer(exported["get_stream_ptr"], b"intptr_t (int)")
-            self.get_stream_handle = cython.cast(StreamFunction, address)
+        self.is_quick, self.streams = True, current_stream_of("cupy")
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         view = cython.address(reading.view)
@@ -303,16 +316,6 @@ class CuPyReader(Reader):
 
     def code_of(self, array: Any) -> int:
         return dtype_code(attribute(array, self.dtype))
-
-    def refresh(self, use: Use) -> int:
-        return 0  # A CuPy array's memory cannot move.
-
-    def current_stream(self, kind: int, device: int) -> int:
-        if self.get_stream_handle:
-            stream = self.get_stream_handle(device)
-        else:
-            stream = self.get_current_stream(device).ptr
-        return 0 if stream == 1 else stream
 
 
 class CudaInterfaceReader(Reader):
@@ -357,7 +360,7 @@ class CudaInterfaceReader(Reader):
 
 def start_reading(reading: ReadingPointer, stream: int, is_flat: bool) -> None:
     reading.stride_unit = 1
-    reading.has_stream = False
+    reading.has_stream = reading.is_only_inspected = False
     reading.stream = stream
     reading.needs_shape = not is_flat
 
@@ -407,18 +410,6 @@ def set_axes(reading: ReadingPointer, shape: tuple[int, ...], strides: tuple[int
             view.strides[axis] = stride // view.item_size
     measure(view)
     return 0
-
-
-def exchange_api(array_type: type) -> ExchangePointer:
-    capsule = getattr(array_type, "__dlpack_c_exchange_api__", None)
-    if not PyCapsule_IsValid(capsule, b"dlpack_exchange_api"):
-        return cython.NULL
-    api = cython.cast(ExchangePointer, PyCapsule_GetPointer(capsule, b"dlpack_exchange_api"))
-    while api and api.major != 1:
-        api = api.previous
-    if api and api.borrow_tensor and api.current_stream:
-        return api
-    return cython.NULL
 
 
 def known_reader(array: Any) -> Reader | None:

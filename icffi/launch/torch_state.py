@@ -11,7 +11,7 @@ from typing import Any
 
 import cython
 from cython.cimports.icffi.abi.c_types import Address, Addresses, Borrowed, Bytes, TensorPointer
-from cython.cimports.icffi.launch.torch_functions import Change, Describe, Flag
+from cython.cimports.icffi.launch.torch_functions import Change, Describe, Flag, KeyTest, Tangent
 
 _DESCRIBE = "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensor"  # since torch 2.10
 _SYMBOLS = (
@@ -20,6 +20,9 @@ _SYMBOLS = (
     "_ZN2at6native12is_inferenceERKNS_6TensorE",
     "_ZNK3c1010TensorImpl13requires_gradEv",
     "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
+    "_ZNK3c1010TensorImpl8_fw_gradEmRKN2at10TensorBaseE",
+    "_ZN3c1019UndefinedTensorImpl10_singletonE",
+    "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
 )
 
 
@@ -42,6 +45,13 @@ class TorchState:
     def requires_grad(self, tensor: Any) -> bool:
         return bool(tensor.requires_grad)
 
+    def has_tangent(self, tensor: Any) -> bool:
+        """Whether it is a dual tensor of forward-mode differentiation."""
+        return self.torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+    def may_be_tracing(self) -> bool:
+        return True
+
     def bump_version(self, tensor: Any) -> int:
         """So that autograd notices if it had saved the old values."""
         self.torch.autograd.graph.increment_version(tensor)
@@ -53,7 +63,12 @@ class DirectTorchState(TorchState):
 
     def __init__(self, offset: int, addresses: list[int], describe: int) -> None:
         self.offset, self.read_description = offset, describe
-        self.read_neg, self.read_conj, self.read_inference, self.read_requires_grad, self.bump = addresses
+        self.read_neg, self.read_conj, self.read_inference, self.read_requires_grad, self.bump = addresses[:5]
+        self.read_tangent, self.undefined, self.is_key_included = addresses[5:]
+        keys = sys.modules["torch"]._C._dispatch_key_parse
+        self.tracer_key, self.mode_key, self.early_mode_key = [
+            keys(name).value for name in ("Tracer", "Python", "PreDispatch")
+        ]
 
     def describe(self, tensor: Any, description: TensorPointer) -> bool:
         if not self.read_description:
@@ -70,6 +85,17 @@ class DirectTorchState(TorchState):
     def requires_grad(self, tensor: Any) -> bool:
         implementation = cython.cast(Address, cython.cast(Addresses, handle(self, tensor))[0])
         return bool(cython.cast(Flag, self.read_requires_grad)(implementation))
+
+    def has_tangent(self, tensor: Any) -> bool:
+        implementation = cython.cast(Address, cython.cast(Addresses, handle(self, tensor))[0])
+        tangent = cython.cast(Tangent, self.read_tangent)(implementation, 0, handle(self, tensor))
+        return bool(tangent[0] != self.undefined)
+
+    def may_be_tracing(self) -> bool:
+        is_included = cython.cast(KeyTest, self.is_key_included)
+        return bool(
+            is_included(self.tracer_key) or is_included(self.mode_key) or is_included(self.early_mode_key)
+        )
 
     def bump_version(self, tensor: Any) -> int:
         if not cython.cast(Flag, self.read_inference)(handle(self, tensor)):

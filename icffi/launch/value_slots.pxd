@@ -73,7 +73,7 @@ cdef class ItemsSlot(Slot):
     cdef Slot item
     cdef object dtype
 
-    cdef object as_items(self, value)
+    cdef object as_items(self, value, Call call)
     @cython.locals(index=Py_ssize_t)
     cdef int fill_items(self, items, char* at, Call call) except -1
 

@@ -18,6 +18,7 @@ from cython.cimports.cpython.float import PyFloat_AS_DOUBLE
 from cython.cimports.cpython.long import PyLong_AsLongLongAndOverflow
 from cython.cimports.cpython.number import PyNumber_Index
 from cython.cimports.icffi.abi.c_types import Borrowed, BufferDescPointer, Bytes
+from cython.cimports.icffi.runtime.host_reads import wait_until_valid
 from cython.cimports.libc.string import memcpy, memset
 
 from icffi.abi import scalars
@@ -224,7 +225,7 @@ class ItemsSlot(Slot):
         self.item = item
         self.dtype = dtype
 
-    def as_items(self, value: Any) -> Any:
+    def as_items(self, value: Any, call: Call) -> Any:
         """A tuple, or a contiguous NumPy array with one row for each item."""
         if type(value) is tuple:
             return value
@@ -247,6 +248,7 @@ class ItemsSlot(Slot):
         lanes = self.item.size // value.itemsize
         if value.size % lanes:
             raise ArgumentValueError(f"takes a multiple of {lanes} numbers, got {value.size}")
+        wait_until_valid(value, call.wrapper.kind)
         return np.ascontiguousarray(value).reshape(value.size // lanes, lanes)
 
     def fill_items(self, items: Any, at: Bytes, call: Call) -> int:
@@ -288,7 +290,7 @@ class FixedSlot(ItemsSlot):
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
         if self.takes_complex and isinstance(value, complex | np.complexfloating):
             value = value.real, value.imag
-        items = self.as_items(value)
+        items = self.as_items(value, call)
         if len(items) != self.length:
             raise ArgumentValueError(f"takes {self.length} items, got {len(items)}")
         if type(items) is not tuple and self.dtype is not None and getattr(value, "ndim", 1) > 1:
@@ -305,7 +307,7 @@ class SequenceSlot(ItemsSlot):
     """A List or a HostIn."""
 
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
-        items = self.as_items(value)
+        items = self.as_items(value, call)
         storage = call.allocate(len(items) * self.item.size)
         call.link(at, storage)
         cython.cast(BufferDescPointer, at).len = len(items)

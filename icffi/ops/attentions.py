@@ -126,8 +126,8 @@ def mla_decode(
     cache_seqlens: Array,
     softmax_scale: float,
     causal: bool = False,
-    *,
     v_dim: int = 512,
+    *,
     return_lse: bool = False,
     out: Any = None,
 ) -> Any:

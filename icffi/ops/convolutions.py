@@ -137,8 +137,8 @@ def conv2d(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     activation: Activation | None = None,
-    *,
     tf32: bool = False,
+    *,
     out: Array | None = None,
 ) -> Array:
     """activation(x[N, C, H, W] correlated with weight[K, C, h, w] + bias). An axis may pad by a pair."""
@@ -154,8 +154,8 @@ def conv3d(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     activation: Activation | None = None,
-    *,
     tf32: bool = False,
+    *,
     out: Array | None = None,
 ) -> Array:
     """As conv2d, for x[N, C, D, H, W] and weight[K, C, d, h, w]."""

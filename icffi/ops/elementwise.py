@@ -111,7 +111,7 @@ def silu(x: Array, *, out: Array | None = None) -> Array:
 
 
 @_unary_op
-def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none", out: Array | None = None) -> Array:
+def gelu(x: Array, approximate: Literal["none", "tanh"] = "none", *, out: Array | None = None) -> Array:
     """x times the normal distribution function of x, or with "tanh" the usual approximation."""
     if approximate not in ("none", "tanh"):
         raise ArgumentValueError(f'approximate is "none" or "tanh", got {approximate!r}')

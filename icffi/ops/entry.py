@@ -7,7 +7,7 @@ from collections.abc import Callable
 from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
-from icffi.errors import ArgumentTypeError, ArgumentValueError
+from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError
 from icffi.ops.replays import call_op
 
 Array = Any  # NumPy, torch, CuPy, JAX or icffi.DeviceArray
@@ -30,11 +30,11 @@ def op(function: Callable[P, R], shortcut: Shortcut | None = None) -> Callable[P
             from icffi.ops.compiled import trace
 
             return trace(name, args, {**keywords, "out": out})
-        if shortcut is not None and not keywords and (result := shortcut(args, out)) is not None:
-            return result
         try:
+            if shortcut is not None and not keywords and (result := shortcut(args, out)) is not None:
+                return result
             return call_op(function, args, out, keywords)
-        except (ArgumentTypeError, ArgumentValueError) as error:
+        except (ArgumentTypeError, ArgumentValueError, StateError) as error:
             error.args = (f"ops.{name}: {error}",)
             raise
 

@@ -17,6 +17,7 @@ from icffi.ops.layouts import Shape, dense_strides
 from icffi.runtime.array import DeviceArray, empty
 from icffi.runtime.backend import KINDS, TARGETS
 from icffi.runtime.stream import device_state
+from icffi.runtime.tracing import refuse_torch_tracing
 
 Maker = Callable[[Any], Any]
 PAIRS = "float4_e2m1fn_x2"  # torch's dtype; the other frameworks hold such pairs as uint8
@@ -137,7 +138,7 @@ class FakeTorch(Torch):
     maker = staticmethod(_torch_maker)  # A symbolic shape has no hash.
 
     def launch(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
-        pass
+        refuse_torch_tracing()
 
 
 class CuPy(Framework):

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from icffi.abi.c_types cimport View
-from icffi.launch.readers cimport Reader, Reading, TorchReader
+from icffi.launch.readers cimport Reader, Reading
 from icffi.runtime.stream cimport Scope
 
 @cython.final
@@ -27,7 +27,6 @@ cdef class Operand:
 cdef dict _names
 
 cdef str name_of(code)
-@cython.locals(reader=Reader)
 cdef object read_array(array, bint writes, Reading* reading)
 @cython.locals(scope=Scope)
 cpdef int running_kind() except -1

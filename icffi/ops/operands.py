@@ -13,7 +13,6 @@ from cython.cimports.icffi.launch.array_slots import overlaps_itself
 from cython.cimports.icffi.launch.readers import (
     Reading,
     ReadingPointer,
-    TorchReader,
     reader_for,
     start_reading,
 )
@@ -121,15 +120,7 @@ def read_array(array: Any, writes: bool, reading: ReadingPointer) -> Any:
     if isinstance(array, Resident):
         reading.view = cython.cast(Resident, array).view
         return None
-    reader = reader_for(array)
-    keeper = reader.read(array, writes, cython.address(reading[0]))
-    if type(reader) is TorchReader and not writes:
-        torch_reader = cython.cast(TorchReader, reader)
-        if torch_reader.state.requires_grad(array) and torch_reader.torch.is_grad_enabled():
-            raise ArgumentValueError(
-                "requires grad, but ops have no backward pass: detach it, or use torch.no_grad()"
-            )
-    return keeper
+    return reader_for(array).read(array, writes, cython.address(reading[0]))
 
 
 def running_kind() -> int:

@@ -50,8 +50,8 @@ def matmul(
     b: Array,
     bias: Array | None = None,
     activation: Activation | None = None,
-    *,
     tf32: bool = False,
+    *,
     out: Array | None = None,
 ) -> Array:
     """activation(a @ b + bias), summed in float32. `tf32` lets float32 operands be rounded to 11 bits."""

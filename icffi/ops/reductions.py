@@ -43,18 +43,18 @@ def _reduce(
 
 
 @op
-def sum(x: Array, axis: int | None = None, *, keepdims: bool = False, out: Array | None = None) -> Array:
+def sum(x: Array, axis: int | None = None, keepdims: bool = False, *, out: Array | None = None) -> Array:
     """16-bit floats are summed as float32 and rounded once. Integers give int64."""
     return _reduce("sum", (), x, axis, keepdims, out)
 
 
 @op
-def max(x: Array, axis: int | None = None, *, keepdims: bool = False, out: Array | None = None) -> Array:
+def max(x: Array, axis: int | None = None, keepdims: bool = False, *, out: Array | None = None) -> Array:
     """NaN if any element is."""
     return _reduce("extreme", (False,), x, axis, keepdims, out)
 
 
 @op
-def min(x: Array, axis: int | None = None, *, keepdims: bool = False, out: Array | None = None) -> Array:
+def min(x: Array, axis: int | None = None, keepdims: bool = False, *, out: Array | None = None) -> Array:
     """NaN if any element is."""
     return _reduce("extreme", (True,), x, axis, keepdims, out)

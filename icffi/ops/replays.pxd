@@ -4,7 +4,6 @@ from cpython.ref cimport PyObject
 from icffi.launch.dispatch cimport Kernel, Plan
 from icffi.ops.operands cimport Operand
 from icffi.ops.signatures cimport MOST_ARRAYS, Signature
-from icffi.runtime.stream cimport Scope
 
 @cython.final
 cdef class Launch:
@@ -47,7 +46,7 @@ cdef object _recorder, _SEEN
 cdef Py_ssize_t index_in(list arrays, array) noexcept
 @cython.locals(recorder=Recorder)
 cdef Recorder take_recorder()
-@cython.locals(scope=Scope, signature=Signature)
+@cython.locals(signature=Signature)
 cpdef object call_op(function, tuple args, out, dict keywords)
 @cython.locals(recorder=Recorder)
 cdef object record(key, Signature signature, function, tuple args, out, dict keywords)

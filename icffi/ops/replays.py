@@ -16,7 +16,7 @@ from cython.cimports.icffi.launch.call import MOST_ARGUMENTS
 from cython.cimports.icffi.launch.dispatch import RUN
 from cython.cimports.icffi.ops.partials import converted, partial_plan
 from cython.cimports.icffi.ops.signatures import MOST_ARRAYS, signature_of
-from cython.cimports.icffi.runtime.stream import current_scope
+from cython.cimports.icffi.runtime.stream import recorder as open_pipeline
 
 from icffi.launch.dispatch import Kernel, Plan
 from icffi.ops.frameworks import JAX, Maker, framework_of
@@ -162,9 +162,8 @@ def take_recorder() -> Recorder | None:
 
 
 def call_op(function: Callable[..., Any], args: tuple[Any, ...], out: Any, keywords: dict[str, Any]) -> Any:
-    scope = current_scope()
     # A pipeline can rebind the arrays that it saw, so it must not see a view in place of its span.
-    is_in_pipeline = scope is not None and scope.pipeline is not None
+    is_in_pipeline = open_pipeline() is not None
     signature = None if is_in_pipeline else signature_of(function, args, out, keywords)
     if signature is not None:
         key: Any = signature.digest()

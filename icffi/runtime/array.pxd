@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint32_t
 
 from icffi.abi.c_types cimport MOST_AXES, View
 from icffi.runtime.dlpack cimport Imported
+from icffi.runtime.host_claims cimport Claim
 from icffi.runtime.memory cimport Export, Memory
 from icffi.runtime.stream cimport DeviceState, Stream
 from icffi.runtime.work cimport Use, Work
@@ -26,6 +27,8 @@ cdef class DeviceArray(Resident):
     @cython.locals(array=DeviceArray)
     cdef DeviceArray window(self, shape, size_t offset)
     cdef int check_writable(self) except -1
+    @cython.locals(own=Claim)
+    cdef int copy_now(self, host, bint uploads, Stream stream) except -1
 
 cdef class MemoryWork(Work):
     cdef size_t pointers[2]

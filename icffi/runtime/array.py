@@ -5,21 +5,25 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from typing import TYPE_CHECKING, Any
 
 import cython
 import numpy as np
 from cython.cimports.icffi.abi.c_types import CPU, CUDA, MOST_AXES, Borrowed
+from cython.cimports.icffi.runtime.current_streams import libraries_on, libraries_that_may_share, library_of
 from cython.cimports.icffi.runtime.dlpack import export_view, import_array
-from cython.cimports.icffi.runtime.job import perform, recorder
+from cython.cimports.icffi.runtime.driver_queries import refuse_foreign_memory
+from cython.cimports.icffi.runtime.host_reads import claim_now, use_of, wait_until_valid
+from cython.cimports.icffi.runtime.job import perform, refuse_capture
 from cython.cimports.icffi.runtime.memory import allocate, lent_memory
-from cython.cimports.icffi.runtime.stream import device_state, handle_of, pick_stream
+from cython.cimports.icffi.runtime.stream import device_state, handle_of, pick_stream, recorder
 from cython.cimports.icffi.runtime.transfer import transfer
 from cython.cimports.icffi.runtime.work import new_use
 
 from icffi.abi import dtypes, scalars
 from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError
-from icffi.runtime import dlpack, host_tensors
+from icffi.runtime import dlpack, host_tensors, tracing
 from icffi.runtime.backend import KINDS, TARGETS, Backend, running_target, runtime_of
 from icffi.runtime.memory import FREED, Export, Memory
 from icffi.runtime.shapes import as_extents, checked_dtype, checked_shape
@@ -145,6 +149,8 @@ class DevicePointer(Resident):
                 f"DevicePointer: the {self.nbytes} bytes at {start:#x} are not in one allocation that a "
                 f"{TARGETS[kind]} device can reach; pass a host array itself, not its address"
             )
+        if kind == CUDA:
+            refuse_foreign_address("DevicePointer: its memory", start, device)
         self.set_place(start, kind, device)
         self.view.read_only = read_only
         self.owner = owner
@@ -212,6 +218,18 @@ class DeviceArray(Resident):
             raise ArgumentValueError(f"{self} is read-only")
         return 0
 
+    def copy_now(self, host: NDArray[Any], uploads: bool, stream: Stream) -> int:
+        """From any NumPy array, or to a contiguous one. The copy has ended when this returns."""
+        if recorder() is None:
+            refuse_capture(stream.or_capturing())
+        own = claim_now(use_of(host), not uploads, stream)
+        try:
+            dense = np.ascontiguousarray(host)
+            transfer(self.memory, self.view.address, address_of(dense), self.nbytes, uploads, dense)
+        finally:
+            own.release()
+        return 0
+
     def free(self) -> None:
         """Gives the memory back, after the work that uses it. Its views go with it; an export keeps it."""
         self.memory.free()
@@ -244,7 +262,7 @@ class DeviceArray(Resident):
         if recorder() is not None:
             perform(MemoryWork([self, source]), chosen)
         else:
-            upload(self, host)
+            self.copy_now(host, True, chosen)
         return self
 
     def copy_to(self, destination: Any, *, stream: Any = None) -> Any:
@@ -260,7 +278,7 @@ class DeviceArray(Resident):
         if recorder() is not None or not host.flags.c_contiguous:
             perform(MemoryWork([destination, self]), self.stream_of(stream))
         else:
-            transfer(self.memory, self.view.address, address_of(host), self.nbytes, False, host)
+            self.copy_now(host, False, self.stream_of(stream))
         host_tensors.mark_written(destination)
         return destination
 
@@ -271,7 +289,7 @@ class DeviceArray(Resident):
                 "nothing runs inside a Pipeline's block: record array.copy_to(host_array) instead"
             )
         host = np.empty(self.shape, self.dtype)
-        transfer(self.memory, self.view.address, address_of(host), self.nbytes, False, host)
+        self.copy_now(host, False, self.stream_of(None))
         return host
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -304,16 +322,24 @@ class DeviceArray(Resident):
             if stream != -1 and not consumer.is_capturing():
                 memory.order(consumer, True)
         memory.was_exported = True
+        if self.view.kind == CUDA:
+            device = self.view.device
+            memory.partners |= (
+                libraries_that_may_share() if stream == -1 else libraries_on(device, consumer.handle)
+            )
         return export_view(cython.address(array.view), Export(memory), is_versioned, array is not self)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.view.kind != CUDA:
             raise AttributeError("only an array on the cuda target has a __cuda_array_interface__")
+        if self.dtype.isbuiltin == 2:  # from ml_dtypes
+            raise AttributeError(f"the CUDA array interface cannot express {self.dtype}: use DLPack")
         address = self.ptr if self.view.count else 0
         # The default stream outlives the consumer, and is the one that most consumers are on anyway.
         self.memory.claim(self.memory.writer.state.default_stream, True)
         self.memory.has_unseen_users = True
+        self.memory.partners |= libraries_that_may_share()
         self.memory.exports += 1  # Its consumer holds the array, and never says when it has finished.
         return {
             "version": 3,
@@ -324,6 +350,13 @@ class DeviceArray(Resident):
             "strides": None,
             "stream": 1,
         }
+
+    def __cupy_get_ndarray__(self) -> Any:
+        """What cupy.asarray calls for a dtype that the CUDA array interface lacks."""
+        try:
+            return sys.modules["cupy"].from_dlpack(self)
+        except (BufferError, TypeError, ValueError) as error:
+            raise ArgumentTypeError(f"CuPy cannot hold {self}: {error}") from error
 
 
 class MemoryWork(Work):
@@ -423,10 +456,11 @@ def address_of(host: NDArray[Any]) -> int:
     return int(host.__array_interface__["data"][0])
 
 
-def upload(array: DeviceArray, host: NDArray[Any]) -> None:
-    own = cython.cast(DeviceArray, array)
-    dense = np.ascontiguousarray(host)
-    transfer(own.memory, own.view.address, address_of(dense), own.nbytes, True, dense)
+def refuse_foreign_address(subject: str, address: int, device: int) -> None:
+    try:
+        refuse_foreign_memory(address, device)
+    except ArgumentValueError as error:
+        raise ArgumentValueError(f"{subject} {error}") from None
 
 
 def new_array(shape: Any, dtype: Any, stream: Stream) -> DeviceArray:
@@ -474,7 +508,7 @@ def to_device(
     host = dlpack.as_host_array(array)
     # On a side stream, so that the upload does not wait for kernels.
     own = new_array(host.shape, host.dtype, chosen.state.side_stream("allocation"))
-    upload(own, host)
+    own.copy_now(host, True, chosen)
     own.memory.settle(chosen)
     return own
 
@@ -485,6 +519,7 @@ def from_dlpack(array: Any, *, stream: Any = None) -> DeviceArray:
         raise ArgumentTypeError(f"a {type(array).__name__} has no __dlpack__")
     if isinstance(array, DeviceArray):
         return array.reshape(array.shape)
+    tracing.refuse_if_traced(array)
     is_on_host = dlpack.is_on_host(array)
     if is_on_host and running_target() != "cpu":
         raise ArgumentValueError(f"this {type(array).__name__} is on the host: copy it with icffi.to_device")
@@ -501,6 +536,11 @@ def from_dlpack(array: Any, *, stream: Any = None) -> DeviceArray:
     shared.view.code = imported.view.code
     shared.view.read_only = imported.view.read_only
     shared.memory = lent_memory(imported.view.address, shared.nbytes, chosen, imported)
+    if is_on_host:
+        wait_until_valid(dlpack.as_host_array(array), CPU)
+    elif state.kind == CUDA:
+        refuse_foreign_address(f"this {type(array).__name__}", imported.view.address, state.index)
+        shared.memory.partners = 0 if dlpack.is_immutable(array) else library_of(array)
     if not chosen.is_durable and not chosen.is_capturing():
         chosen.mark()
     return shared

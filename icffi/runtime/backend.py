@@ -60,6 +60,9 @@ class Backend(Protocol):
         """Unlike a handle, never reused."""
 
     def is_capturing(self, stream: int) -> bool: ...
+    def runs_work(self, stream: int) -> bool:
+        """False while a capture keeps work on it from running."""
+
     def wait_for_stream(self, stream: int, timeout: float) -> bool:
         """Whether it became idle in time. Releases the GIL and yields to Ctrl-C."""
 
@@ -79,6 +82,17 @@ class Backend(Protocol):
 
     def capture(self, stream: int, enqueue: Callable[[int], None]) -> Graph:
         """The same, and returns the work as a graph."""
+
+
+class CapturingBackend(Backend, Protocol):
+    """An asynchronous backend. Each stream here is one that is being captured."""
+
+    def begin_capture(self, stream: int) -> None: ...
+    def abandon_capture(self, stream: int) -> None: ...
+    def has_captured_nothing(self, stream: int) -> bool: ...
+    def capture_id(self, stream: int) -> int: ...
+    def graph_lifetime(self, stream: int) -> Any:
+        """An object whose `has_ended()` is true once the captured graph has been destroyed."""
 
 
 class Runtime(Protocol):

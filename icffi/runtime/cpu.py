@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """The cpu target's backend: memory is the host's, and work has ended when its call returns."""
 
 from __future__ import annotations
@@ -106,13 +107,13 @@ class CpuBackend:
         self.rehearse(stream, enqueue)
         return Graph()
 
-    def _has_ended(self, *_: float) -> bool:
+    def _is_true(self, *_: float) -> bool:
         return True
 
     def _nothing_to_do(self, *_: int) -> None:
         pass
 
-    wait_for_stream = wait_for_event = _has_ended
+    wait_for_stream = wait_for_event = runs_work = _is_true
     restore = synchronize = destroy_stream = _nothing_to_do
     follow_event = follow_all_streams = hold_back_all_streams = _nothing_to_do
 

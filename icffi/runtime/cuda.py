@@ -6,15 +6,26 @@ from __future__ import annotations
 import atexit
 import gc
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import cython
 from cuda.bindings import driver
 from cython.cimports.cpython.exc import PyErr_CheckSignals
-from cython.cimports.posix.time import CLOCK_MONOTONIC, clock_gettime, timespec
+from cython.cimports.icffi.abi.c_types import Address
+from cython.cimports.icffi.runtime.driver_queries import (
+    DriverFunction,
+    current_context,
+    is_capturing,
+    is_forked,
+    note_started,
+    refuse_after_fork,
+    runs_work,
+)
+from cython.cimports.icffi.runtime.process import Py_IsInitialized, seconds
+from cython.cimports.libc.stdlib import calloc, free
 from cython.cimports.posix.unistd import usleep
 
 from icffi.errors import CudaError
@@ -24,38 +35,28 @@ from icffi.runtime.graph import Graph
 from icffi.runtime.switches import is_under_compute_sanitizer
 
 if TYPE_CHECKING:
-    from cython.cimports.icffi.runtime.cuda import DriverFunction, Entered, EnteredPointer, hot
-    from cython.cimports.icffi.runtime.stream import Py_IsInitialized
+    from cython.cimports.icffi.runtime.cuda import Entered, EnteredPointer, hot
 
 _OUT_OF_MEMORY = 2
+_NOT_INITIALIZED = 3
 _NO_DEVICE = 100
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 _FILLS = {1: driver.cuMemsetD8Async, 2: driver.cuMemsetD16Async, 4: driver.cuMemsetD32Async}
 
 
 def _error(status: int, what: str) -> CudaError:
+    refuse_after_fork()
     result = driver.CUresult(status)
     text = driver.cuGetErrorString(result)[1] or b"unknown error"
     return cuda_error(f"{what} failed: {text.decode()}", status, result.name)
 
 
 def _checked(function: Callable[..., Any], *arguments: Any) -> Any:
+    refuse_after_fork()
     status, *results = function(*arguments)
     if status:
         raise _error(int(status), function.__name__)
     return results[0] if results else None
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Freeing a dead array may wait for the device, which would invalidate a capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def find(name: str) -> DriverFunction:
@@ -64,12 +65,6 @@ def find(name: str) -> DriverFunction:
     if not address:
         raise CudaError(f"the NVIDIA driver has no {name}: icffi needs one for CUDA 12.0 or later")
     return cython.cast(DriverFunction, cython.cast(cython.size_t, address))
-
-
-def seconds() -> float:
-    now = cython.declare(timespec)
-    clock_gettime(CLOCK_MONOTONIC, cython.address(now))
-    return cython.cast(cython.double, now.tv_sec + 1e-9 * now.tv_nsec)
 
 
 def driver_version() -> int:
@@ -83,28 +78,39 @@ def driver_version() -> int:
 def device_count() -> int:
     if not has_driver():
         return 0
+    note_started()
     driver_version()
     if int(driver.cuInit(0)[0]) == _NO_DEVICE:
         return 0
     _checked(driver.cuInit, 0)
-    hot.get_context = find("cuCtxGetCurrent")
     hot.push_context = find("cuCtxPushCurrent")
     hot.pop_context = find("cuCtxPopCurrent")
     hot.exchange_capture_mode = find("cuThreadExchangeStreamCaptureMode")
+    hot.synchronize = find("cuCtxSynchronize")
+    hot.allocate = find("cuMemAllocFromPoolAsync")
+    hot.free = find("cuMemFreeAsync")
+    hot.allocate_pinned = find("cuMemHostAlloc")
+    hot.free_pinned = find("cuMemFreeHost")
     hot.copy = find("cuMemcpyAsync")
+    hot.create_stream = find("cuStreamCreateWithPriority")
+    hot.destroy_stream = find("cuStreamDestroy")
+    hot.query_stream = find("cuStreamQuery")
+    hot.stream_id = find("cuStreamGetId")
+    hot.create_event = find("cuEventCreate")
+    hot.destroy_event = find("cuEventDestroy")
     hot.record = find("cuEventRecord")
     hot.follow_event = find("cuStreamWaitEvent")
-    hot.query_stream = find("cuStreamQuery")
     hot.query_event = find("cuEventQuery")
-    hot.stream_id = find("cuStreamGetId")
-    hot.capture_status = find("cuStreamIsCapturing")
+    hot.wait_for_event = find("cuEventSynchronize")
     hot.launch_graph = find("cuGraphLaunch")
+    hot.destroy_graph = find("cuGraphExecDestroy")
     return int(_checked(driver.cuDeviceGetCount))
 
 
 def current_device() -> int:
     if device_count() < 2:
         return 0
+    refuse_after_fork()
     status, device = driver.cuCtxGetDevice()
     return 0 if status else int(device)
 
@@ -141,7 +147,7 @@ class CudaBackend:
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = index
-        self.pool = self.call(driver.cuMemPoolCreate, properties)
+        self.pool = int(self.call(driver.cuMemPoolCreate, properties))
         option = driver.CUmemPool_attribute
         # Keep enough that a loop need not map its memory again, and little enough to share the card.
         kept = driver.cuuint64_t(self.memory // 16)
@@ -149,6 +155,7 @@ class CudaBackend:
         # Otherwise an allocation may make its stream wait for another one.
         waits = option.CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES
         self.call(driver.cuMemPoolSetAttribute, self.pool, waits, 0)
+        self.idle_event = self.create_event(False)
         if is_under_compute_sanitizer():
             atexit.register(self.let_sanitizer_report)
 
@@ -159,20 +166,21 @@ class CudaBackend:
 
     def enter(self, entered: EnteredPointer) -> None:
         """Makes the primary context current, in the mode that leaves other captures alone."""
-        current = 0
-        hot.get_context(cython.cast(cython.size_t, cython.address(current)), 0, 0, 0)
-        entered.pushed = current != self.context and not hot.push_context(self.context, 0, 0, 0)
+        entered.pushed = current_context() != self.context and not hot.push_context(self.context, 0, 0, 0, 0)
         entered.capture_mode = 2
-        hot.exchange_capture_mode(cython.cast(cython.size_t, cython.address(entered.capture_mode)), 0, 0, 0)
+        mode = cython.cast(cython.size_t, cython.address(entered.capture_mode))
+        hot.exchange_capture_mode(mode, 0, 0, 0, 0)
 
     def leave(self, entered: EnteredPointer) -> None:
         popped = 0
-        hot.exchange_capture_mode(cython.cast(cython.size_t, cython.address(entered.capture_mode)), 0, 0, 0)
+        mode = cython.cast(cython.size_t, cython.address(entered.capture_mode))
+        hot.exchange_capture_mode(mode, 0, 0, 0, 0)
         if entered.pushed:
-            hot.pop_context(cython.cast(cython.size_t, cython.address(popped)), 0, 0, 0)
+            hot.pop_context(cython.cast(cython.size_t, cython.address(popped)), 0, 0, 0, 0)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Any function of cuda.bindings.driver, on this device. Returns its first result."""
+        refuse_after_fork()
         entered = cython.declare(Entered)
         self.enter(cython.address(entered))
         try:
@@ -180,30 +188,48 @@ class CudaBackend:
         finally:
             self.leave(cython.address(entered))
 
-    def run(self, function: DriverFunction, what: str, a: int, b: int, c: int = 0, d: int = 0) -> int:
+    def attempt(self, function: DriverFunction, a: int, b: int, c: int, d: int) -> int:
+        """Returns the status. A destructor ignores it: after a fault or a fork there is nothing to give
+        back."""
+        if is_forked():
+            return _NOT_INITIALIZED
         entered = cython.declare(Entered)
         with cython.nogil:
             self.enter(cython.address(entered))
-            status = function(a, b, c, d)
+            status = function(a, b, c, d, 0)
             self.leave(cython.address(entered))
-        if status:
+        return cython.cast(cython.int, status)
+
+    def run(self, function: DriverFunction, what: str, a: int, b: int, c: int = 0, d: int = 0) -> int:
+        if status := self.attempt(function, a, b, c, d):
             raise _error(status, what)
         return 0
 
+    def make(self, function: DriverFunction, what: str, a: int, b: int = 0, c: int = 0) -> int:
+        """For a function whose first parameter receives a new handle or address. 0 if memory has run out."""
+        made = 0
+        status = self.attempt(function, cython.cast(cython.size_t, cython.address(made)), a, b, c)
+        if status and (status != _OUT_OF_MEMORY or function not in (hot.allocate, hot.allocate_pinned)):
+            raise _error(status, what)
+        return 0 if status else made
+
     def wait(self, query: DriverFunction, handle: int, timeout: float) -> bool:
         """Polls, since the driver's own waits have no timeout and ignore Ctrl-C."""
+        refuse_after_fork()
         entered = cython.declare(Entered)
         not_ready = 600
         started = seconds()
         while True:
             with cython.nogil:
                 self.enter(cython.address(entered))
-                status = query(handle, 0, 0, 0)
+                status = query(handle, 0, 0, 0, 0)
                 waited = seconds() - started
                 # Spin at first, for latency. Later naps add at most a hundredth to the wait.
                 while status == not_ready and waited < timeout and waited < 0.01:
-                    status = query(handle, 0, 0, 0)
+                    status = query(handle, 0, 0, 0, 0)
                     waited = seconds() - started
+                if not status and timeout > 0:  # Only a real wait prints what kernels gave to printf.
+                    hot.wait_for_event(self.idle_event, 0, 0, 0, 0)
                 self.leave(cython.address(entered))
                 if status == not_ready and waited < timeout:
                     usleep(cython.cast(cython.uint, 1e4 * min(waited, 0.1)))
@@ -242,13 +268,14 @@ class CudaBackend:
         _checked(driver.cuCtxSetCurrent, previous)
 
     def synchronize(self) -> None:
+        refuse_after_fork()
         with self.capture_lock:  # It would invalidate another thread's capture, in any mode.
-            self.call(driver.cuCtxSynchronize)
+            self.run(hot.synchronize, "waiting for the device", 0, 0)
 
     def allocate(self, nbytes: int, stream: int) -> int:
         address = 0
         if nbytes <= self.memory:  # The pool would take the whole card before it gave up.
-            address = self._address_or_zero(driver.cuMemAllocFromPoolAsync, nbytes, self.pool, stream)
+            address = self.make(hot.allocate, "allocating", nbytes, self.pool, stream)
         if not address:  # What it has taken in vain would be missing for others, and from the error's figure.
             self.call(driver.cuMemPoolTrimTo, self.pool, 0)
             self.call(driver.cuDeviceGraphMemTrim, self.device)  # A pipeline's Scratch outlives the pipeline.
@@ -256,22 +283,15 @@ class CudaBackend:
 
     def allocate_pinned(self, nbytes: int) -> int:
         everywhere = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
-        return self._address_or_zero(driver.cuMemHostAlloc, nbytes, everywhere)
-
-    def _address_or_zero(self, function: Callable[..., Any], *arguments: Any) -> int:
-        try:
-            return int(self.call(function, *arguments))
-        except CudaError as error:
-            if error.code != _OUT_OF_MEMORY:
-                raise
-        return 0
+        return self.make(hot.allocate_pinned, "allocating pinned memory", nbytes, everywhere)
 
     def free(self, address: int, stream: int) -> None:
-        self.call(driver.cuMemFreeAsync, address, stream)
+        self.attempt(hot.free, address, stream, 0, 0)
 
     def free_pinned(self, address: int) -> None:
-        with self.capture_lock:  # It waits for the whole device.
-            self.call(driver.cuMemFreeHost, address)
+        if not is_forked():  # The lock's holder may not exist here.
+            with self.capture_lock:  # It waits for the whole device.
+                self.attempt(hot.free_pinned, address, 0, 0, 0)
 
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
         self.run(hot.copy, "a copy", destination, source, nbytes, stream)
@@ -281,10 +301,10 @@ class CudaBackend:
 
     def create_stream(self, priority: int) -> int:
         non_blocking = 1
-        return int(self.call(driver.cuStreamCreateWithPriority, non_blocking, priority))
+        return self.make(hot.create_stream, "making a stream", non_blocking, priority % 2**32)
 
     def destroy_stream(self, stream: int) -> None:
-        self.call(driver.cuStreamDestroy, stream)
+        self.attempt(hot.destroy_stream, stream, 0, 0, 0)
 
     def stream_id(self, stream: int) -> int:
         answer = cython.declare(cython.size_t, 0)
@@ -294,25 +314,20 @@ class CudaBackend:
         return answer
 
     def is_capturing(self, stream: int) -> bool:
-        status = cython.declare(cython.int, 0)
-        if stream:
-            self.run(
-                hot.capture_status,
-                "reading a stream",
-                stream,
-                cython.cast(cython.size_t, cython.address(status)),
-            )
-        return status != 0
+        return bool(is_capturing(stream))
+
+    def runs_work(self, stream: int) -> bool:
+        return bool(runs_work(stream))
 
     def wait_for_stream(self, stream: int, timeout: float) -> bool:
         return self.wait(hot.query_stream, stream, timeout)
 
     def create_event(self, timing: bool) -> int:
         no_timing = 2
-        return int(self.call(driver.cuEventCreate, 0 if timing else no_timing))
+        return self.make(hot.create_event, "making an event", 0 if timing else no_timing)
 
     def destroy_event(self, event: int) -> None:
-        self.call(driver.cuEventDestroy, event)
+        self.attempt(hot.destroy_event, event, 0, 0, 0)
 
     def record(self, event: int, stream: int) -> None:
         self.run(hot.record, "recording an event", event, stream)
@@ -347,15 +362,79 @@ class CudaBackend:
             self.call(driver.cuGraphDestroy, captured)
 
     def _captured(self, stream: int, enqueue: Callable[[int], None]) -> Any:
-        with self.capture_lock, _no_collection():
-            self.call(driver.cuStreamBeginCapture, stream, _RELAXED)
+        refuse_after_fork()
+        with self.capture_lock:
+            was_collecting = gc.isenabled()
+            gc.disable()  # Freeing a dead array may wait for the device, which would invalidate the capture.
             try:
+                self.begin_capture(stream)
                 enqueue(stream)
+                return self.call(driver.cuStreamEndCapture, stream)
             except BaseException:
-                with suppress(CudaError):  # The failure may have invalidated the capture.
-                    self.call(driver.cuGraphDestroy, self.call(driver.cuStreamEndCapture, stream))
+                self.abandon_capture(stream)
                 raise
-            return self.call(driver.cuStreamEndCapture, stream)
+            finally:
+                if was_collecting:
+                    gc.enable()
+
+    def begin_capture(self, stream: int) -> None:
+        self.call(driver.cuStreamBeginCapture, stream, _RELAXED)
+
+    def abandon_capture(self, stream: int) -> None:
+        with suppress(CudaError):  # It may have been invalidated.
+            self.call(driver.cuGraphDestroy, self.call(driver.cuStreamEndCapture, stream))
+
+    def _capture_of(self, stream: int) -> tuple[int, Any]:
+        """Its id, and its graph unless it has been invalidated."""
+        refuse_after_fork()
+        status, progress, capture, graph, *_ = driver.cuStreamGetCaptureInfo(stream)
+        if status:
+            raise _error(int(status), "reading a capture")
+        is_active = progress == driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
+        return int(capture), graph if is_active else None
+
+    def capture_id(self, stream: int) -> int:
+        return self._capture_of(stream)[0]
+
+    def has_captured_nothing(self, stream: int) -> bool:
+        graph = self._capture_of(stream)[1]
+        return graph is not None and not driver.cuGraphGetNodes(graph, 0)[2]
+
+    def graph_lifetime(self, stream: int) -> GraphLifetime:
+        graph = self._capture_of(stream)[1]
+        if graph is None:
+            raise cuda_error("the stream's capture has failed", 901, "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED")
+        lifetime = GraphLifetime()
+        owned = self.call(
+            driver.cuUserObjectCreate,
+            cython.cast(cython.size_t, lifetime.flag),
+            driver.CUhostFn(cython.cast(cython.size_t, cython.cast(Address, set_flag))),
+            1,
+            int(driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+        )
+        moves = int(driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE)
+        self.call(driver.cuGraphRetainUserObject, graph, owned, 1, moves)
+        return lifetime
+
+
+def set_flag(flag: Address) -> None:
+    cython.cast(cython.p_int, flag)[0] = 1
+
+
+class GraphLifetime:
+    """The driver sets the flag, from its own thread, once a graph and all launches of it are gone."""
+
+    def __init__(self) -> None:
+        self.flag = cython.cast(cython.p_int, calloc(1, cython.sizeof(cython.int)))
+        if not self.flag:
+            raise MemoryError
+
+    def __dealloc__(self) -> None:
+        if self.flag and self.flag[0]:  # At exit the graph may outlive this.
+            free(self.flag)
+
+    def has_ended(self) -> bool:
+        return bool(self.flag[0])
 
 
 class CudaGraph(Graph):
@@ -365,21 +444,17 @@ class CudaGraph(Graph):
 
     def __del__(self) -> None:
         if Py_IsInitialized():
-            with suppress(CudaError):  # After a fault or a fork there is nothing left to give back.
-                self.backend.call(driver.cuGraphExecDestroy, self.handle)
+            self.backend.attempt(hot.destroy_graph, self.handle, 0, 0, 0)
 
     def launch(self, stream: int) -> bool:
-        current = capture = 0
-        if stream:  # A graph cannot be launched into a capture.
-            hot.capture_status(stream, cython.cast(cython.size_t, cython.address(capture)), 0, 0)
-            if capture:
-                return False
-        hot.get_context(cython.cast(cython.size_t, cython.address(current)), 0, 0, 0)
-        if current != self.backend.context:
+        refuse_after_fork()
+        if is_capturing(stream):  # A graph cannot be launched into a capture.
+            return False
+        if current_context() != self.backend.context:
             self.backend.run(hot.launch_graph, "launching a pipeline", self.handle, stream)
             return True
         with cython.nogil:  # A launch disturbs no capture, so it needs no change of mode.
-            status = hot.launch_graph(self.handle, stream, 0, 0)
+            status = hot.launch_graph(self.handle, stream, 0, 0, 0)
         if status:
             raise _error(status, "launching a pipeline")
         return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from icffi.runtime.backend import KINDS, TARGETS, has_driver, running_target, runtime_of
+from icffi.runtime.host_claims import deliver_ended
 from icffi.runtime.stream import enter_scope, free_all_spare, leave_scope, pick_stream
 
 
@@ -47,6 +48,7 @@ class Device:
     def synchronize(self) -> None:
         """Blocks until all work on this device has ended, whoever queued it."""
         self.state.backend.synchronize()
+        deliver_ended()
 
 
 def device_count(target: str = "cuda") -> int:
@@ -63,3 +65,4 @@ def devices(target: str = "cuda") -> list[Device]:
 def synchronize() -> None:
     """Blocks until all work on the current device has ended."""
     pick_stream(None).state.backend.synchronize()
+    deliver_ended()

@@ -3,9 +3,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 from icffi.abi.c_types cimport Axes, DLManagedTensor, DLManagedTensorVersioned, DLPackExchangeAPI, DLTensor, View
-
-cdef extern from "Python.h":
-    bint Py_IsInitialized() nogil
+from icffi.runtime.process cimport Py_IsInitialized
 
 # The exchange API's managed_tensor_from_py_object_no_sync, its second function.
 ctypedef int (*ExportFunction)(object, DLManagedTensorVersioned**) except -1
@@ -26,6 +24,7 @@ cdef void find_bounds(View* view, int64_t stride_unit, size_t* low, size_t* high
 @cython.locals(bits=int)
 cdef int read_tensor(DLTensor* tensor, bint is_padded, View* view) except -1
 cdef object host_array(View* view, owner)
+cdef DLPackExchangeAPI* exchange_api(array_type) except? NULL
 cdef int kind_for(int device_type) noexcept
 @cython.locals(imported=Imported)
 cdef Imported import_array(array, stream)

@@ -38,6 +38,7 @@ from cython.cimports.libc.stdlib import calloc, free
 
 from icffi.abi import dtypes
 from icffi.errors import ArgumentTypeError, ArgumentValueError
+from icffi.runtime import tracing
 
 if TYPE_CHECKING:
     from cython.cimports.icffi.runtime.dlpack import ExportFunction, Py_IsInitialized
@@ -181,6 +182,18 @@ def import_array(array: Any, stream: int | None) -> Imported:
     return imported
 
 
+def exchange_api(array_type: type) -> ExchangePointer:
+    capsule = getattr(array_type, "__dlpack_c_exchange_api__", None)
+    if not PyCapsule_IsValid(capsule, b"dlpack_exchange_api"):
+        return cython.NULL
+    api = cython.cast(ExchangePointer, PyCapsule_GetPointer(capsule, b"dlpack_exchange_api"))
+    while api and api.major != 1:
+        api = api.previous
+    if api and api.borrow_tensor and api.current_stream:
+        return api
+    return cython.NULL
+
+
 def import_through(api: ExchangePointer, array: Any) -> Imported:
     """As import_array with no wait, but through the C exchange API."""
     imported = Imported.__new__(Imported)
@@ -226,6 +239,7 @@ def as_host_array(array: Any) -> NDArray[Any]:
     refuse_mask(array)
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__"):
         return np.asarray(array)
+    tracing.refuse_if_traced(array)
     if not is_on_host(array):
         raise ArgumentTypeError(f"this {type(array).__name__} is on a device: wrap it with icffi.from_dlpack")
     imported = import_array(array, None)

@@ -1,14 +1,15 @@
+# cython: annotation_typing=False
 """Events: points in a stream that the host or other streams can wait for."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-from icffi.errors import ArgumentTypeError, ArgumentValueError, CudaError, StateError, WaitTimeoutError
-from icffi.runtime.stream import DeviceState, Stream, current_scope, pick_stream, seconds_allowed
+from cython.cimports.icffi.runtime.host_claims import deliver_ended
+from cython.cimports.icffi.runtime.process import Py_IsInitialized
+
+from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError, WaitTimeoutError
+from icffi.runtime.stream import DeviceState, Stream, pick_stream, recorder, seconds_allowed
 
 
 class Event:
@@ -20,11 +21,9 @@ class Event:
         self._handle = 0
         self._is_in_pipeline = False
 
-    # At exit the module's names may go first.
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if self._state is not None and not is_finalizing():
-            with suppress(CudaError):
-                self._state.backend.destroy_event(self._handle)
+    def __del__(self) -> None:
+        if self._state is not None and Py_IsInitialized():
+            self._state.backend.destroy_event(self._handle)
 
     def __reduce__(self) -> Any:
         raise ArgumentTypeError("an Event belongs to its process, and cannot be pickled or copied")
@@ -32,9 +31,8 @@ class Event:
     def record(self, stream: Any = None) -> Event:
         """Moves the event to the end of what is now queued. Inside a Pipeline it marks a fork or a join."""
         chosen = pick_stream(stream, self._state)
-        scope = current_scope()
-        if scope is not None and scope.pipeline is not None:
-            scope.pipeline.add_event(self, chosen.handle)
+        if (pipeline := recorder()) is not None:
+            pipeline.add_event(self, chosen.handle)
             self._is_in_pipeline = True
             return self
         return self.record_now(chosen)
@@ -56,9 +54,8 @@ class Event:
 
     def hold_back(self, stream: Stream) -> None:
         """What Stream.wait does."""
-        scope = current_scope()
-        if scope is not None and scope.pipeline is not None:
-            scope.pipeline.add_wait(self, stream.handle)
+        if (pipeline := recorder()) is not None:
+            pipeline.add_wait(self, stream.handle)
         else:
             self.hold_back_now(stream)
 
@@ -67,17 +64,22 @@ class Event:
         if self._state is not None:
             stream.state.backend.follow_event(stream.handle, self._handle)
 
+    def ends_within(self, seconds: float) -> bool:
+        self._refuse_if_in_pipeline()
+        return self._state is None or self._state.backend.wait_for_event(self._handle, seconds)
+
     def query(self) -> bool:
         """Whether the work before the event has ended. True for one that was never recorded."""
-        self._refuse_if_in_pipeline()
-        return self._state is None or self._state.backend.wait_for_event(self._handle, 0)
+        has_ended = self.ends_within(0)
+        if has_ended:
+            deliver_ended()
+        return has_ended
 
     def wait(self, timeout: float | None = None) -> None:
         """Blocks the host until the work before the event has ended."""
-        self._refuse_if_in_pipeline()
-        limit = seconds_allowed(timeout)
-        if self._state is not None and not self._state.backend.wait_for_event(self._handle, limit):
+        if not self.ends_within(seconds_allowed(timeout)):
             raise WaitTimeoutError(f"the work had not ended after {timeout} s")
+        deliver_ended()
 
     def elapsed_time(self, end: Event) -> float:
         """Milliseconds from this event to `end`. Waits for both."""

@@ -6,13 +6,13 @@ import sys
 from typing import Any
 
 
-def _is_tensor(array: Any) -> bool:
+def is_tensor(array: Any) -> bool:
     return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def has_moved(tensor: Any, view: Any) -> bool:
     """Resizing a tensor in place frees its memory, whatever views of it are alive."""
-    return _is_tensor(tensor) and (
+    return is_tensor(tensor) and (
         tensor.data_ptr() != view.__array_interface__["data"][0]
         or tensor.shape != view.shape
         or tensor.is_contiguous() != view.flags.c_contiguous
@@ -21,5 +21,5 @@ def has_moved(tensor: Any, view: Any) -> bool:
 
 def mark_written(array: Any) -> None:
     """So that autograd notices if it had saved the old values."""
-    if _is_tensor(array):
+    if is_tensor(array):
         sys.modules["torch"].autograd.graph.increment_version(array)

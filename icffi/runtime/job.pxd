@@ -1,7 +1,9 @@
 cimport cython
 
+from icffi.runtime.host_claims cimport Claim
+from icffi.runtime.process cimport Turn
 from icffi.runtime.staging cimport Staging
-from icffi.runtime.stream cimport DeviceState, Scope, Stream
+from icffi.runtime.stream cimport DeviceState, Stream
 from icffi.runtime.work cimport Work
 
 @cython.final
@@ -10,10 +12,22 @@ cdef class End:
     cdef list spare
 
 @cython.final
+cdef class Delivery:
+    cdef End ended
+    cdef Staging staging
+    cdef list entries
+    cdef Turn turn
+    cdef object failure
+
+    cpdef deliver(self)
+    cdef int abandon(self) except -1
+
+@cython.final
 cdef class Job:
     cdef End ended
-    cdef object failure, lock
-    cdef Staging staging
+    cdef Delivery delivery
+    cdef object failure
+    cdef bint was_waited_for
     cdef object result
     cdef object __weakref__
 
@@ -23,10 +37,9 @@ cdef dict _spare_events
 
 @cython.locals(end=End, spare=list)
 cdef End new_end(DeviceState state)
-@cython.locals(scope=Scope)
-cdef object recorder()
 cdef int refuse_capture(Stream stream) except -1
-@cython.locals(staging=Staging)
+@cython.locals(staging=Staging, own=Claim)
 cdef int perform(Work work, Stream stream) except -1
-@cython.locals(job=Job)
+cdef int enqueue_job(Job job, Work work, Stream stream) except -1
+@cython.locals(job=Job, own=Claim)
 cdef Job start_job(Work work, Stream stream, Staging staging)

@@ -1,6 +1,6 @@
 cimport cython
 
-from icffi.runtime.stream cimport DeviceState, Py_IsInitialized, Stream
+from icffi.runtime.stream cimport DeviceState, Stream
 
 @cython.final
 cdef class Memory:
@@ -9,6 +9,7 @@ cdef class Memory:
     cdef list readers
     cdef object lender
     cdef Py_ssize_t exports
+    cdef int partners
     cdef bint is_freed, was_exported, has_unseen_users, has_forgotten_readers
 
     @cython.locals(reader=Stream)
@@ -16,6 +17,9 @@ cdef class Memory:
     @cython.locals(reader=Stream)
     cdef int order(self, Stream stream, bint writes) except -1
     cpdef claim(self, Stream stream, bint writes)
+    cdef int follow_partners(self, Stream stream) except -1
+    @cython.locals(user=Stream)
+    cdef int hand_to_graph(self, Stream stream, dict held) except -1
     cpdef settle(self, Stream stream)
     @cython.locals(stream=Stream)
     cdef int release(self) except -1

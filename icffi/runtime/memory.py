@@ -4,16 +4,17 @@
 from __future__ import annotations
 
 import gc
+from math import inf
 from typing import TYPE_CHECKING
 
 import cython
+from cython.cimports.icffi.runtime.current_streams import libraries_on, streams_of
+from cython.cimports.icffi.runtime.driver_queries import is_forked
+from cython.cimports.icffi.runtime.process import Py_IsInitialized, raise_later
 
 from icffi.errors import ArgumentValueError, CudaError
 from icffi.runtime import reaper
 from icffi.runtime.stream import Stream, free_all_spare
-
-if TYPE_CHECKING:
-    from cython.cimports.icffi.runtime.stream import Py_IsInitialized
 
 FREED = "the array has been freed"
 
@@ -33,6 +34,7 @@ class Memory:
         lender: object  # its owner, if that is not icffi
         is_freed: bool
         exports: int  # how many are alive
+        partners: int  # the libraries that may use it on their current streams, at any time
         was_exported: bool  # so the default stream may have used it, unseen
         has_forgotten_readers: bool
         has_unseen_users: bool  # exported to a stream that icffi cannot watch
@@ -88,6 +90,24 @@ class Memory:
                 self.has_forgotten_readers = True
                 del self.readers[0]
 
+    def follow_partners(self, stream: Stream) -> int:
+        for handle in streams_of(self.partners, stream.state.index) if self.partners else ():
+            if handle != stream.handle and stream.state.backend.runs_work(handle):
+                stream.follow(stream.state.borrow(handle))
+        return 0
+
+    def hand_to_graph(self, stream: Stream, held: dict[int, object]) -> int:
+        """For work that another library captures. That library will replay it on its current stream."""
+        if id(self) not in held:
+            held[id(self)] = Export(self)
+            self.partners |= libraries_on(stream.state.index, stream.handle)
+            for user in [self.writer, *(self.readers or ())]:  # A graph cannot wait for work outside it.
+                if user.is_durable and user.state.backend.runs_work(user.handle):
+                    user.state.backend.wait_for_stream(user.handle, inf)
+                elif not user.is_durable and user.event is not None:
+                    user.state.backend.wait_for_event(user.event, inf)
+        return 0
+
     def settle(self, stream: Stream) -> None:
         """Notes that all work on it has ended, so the next use on this stream need not wait."""
         self.writer = stream if stream.is_durable else stream.state.default_stream
@@ -104,6 +124,8 @@ class Memory:
             return 0
         stream = self.writer
         state = stream.state
+        if state.is_asynchronous and is_forked():
+            return 0
         try:
             if self.has_unseen_users:
                 state.backend.synchronize()
@@ -119,8 +141,10 @@ class Memory:
                 state.backend.free(address, stream.handle)
             else:
                 reaper.hold(stream, self.lender)
-        except CudaError:  # After a fault or a fork there is nothing left to give back.
+        except CudaError:  # After a fault there is nothing left to give back.
             pass
+        except BaseException as interrupt:  # while it waited for a lock
+            raise_later(interrupt)
         self.lender = None
         return 0
 
@@ -157,6 +181,8 @@ def allocate(nbytes: int, stream: Stream) -> Memory:
         stream = state.side_stream("allocation")
     address = stream.take_spare(nbytes)
     if nbytes and not address:
+        if not state.backend.runs_work(stream.handle):
+            stream = state.side_stream("allocation")
         address = state.backend.allocate(nbytes, stream.handle)
         if not address:  # Memory that is only waiting to be freed may be enough.
             gc.collect()

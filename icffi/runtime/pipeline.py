@@ -3,21 +3,22 @@
 
 from __future__ import annotations
 
-import time
-import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from math import inf
 from typing import Any
 
 import cython
+from cython.cimports.icffi.runtime.current_streams import OTHER_ARRAYS, is_undisturbed
 from cython.cimports.icffi.runtime.job import start_job
 from cython.cimports.icffi.runtime.staging import plan
 from cython.cimports.icffi.runtime.stream import current_scope, handle_of, pick_stream
 
-from icffi.errors import ArgumentTypeError, ArgumentValueError, CudaError, StateError
+from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError
+from icffi.runtime.block_watch import BlockWatch
 from icffi.runtime.event import Event
 from icffi.runtime.graph import Graph
-from icffi.runtime.job import End, Job
+from icffi.runtime.job import Delivery, Job
+from icffi.runtime.process import Turn
 from icffi.runtime.recording import Recording
 from icffi.runtime.staging import Staging
 from icffi.runtime.stream import DeviceState, Scope, Stream, enter_scope, leave_scope
@@ -40,11 +41,13 @@ class Pipeline(Work):
         self.runs_call_by_call = is_on("ICFFI_SYNC")  # so that a fault names its kernel
         self.traced_range = traced_range("pipeline")
         self.staging: Staging | None = None
-        self.last_job: weakref.ref[Job] | None = None
-        self.last_end: End | None = None
+        self.last_delivery: Delivery | None = None
+        self.watch: BlockWatch | None = None  # while its block is open
+        self.turn = Turn()  # CUDA's graphs are not thread-safe.
+        self.one_call_each: list[Work] = []  # of each library
         self.outside_events: list[Event] = []
         self.written: list[tuple[Framework, list[Any]]] = []
-        self.is_ready = self.is_open = self.is_busy = self.is_plain = False
+        self.is_ready = self.is_plain = False
         self.result: Any = None
         self.read_result: Callable[[Any], Any] | None = None  # of a bound call
         self.bound_stream: Any = None
@@ -56,20 +59,24 @@ class Pipeline(Work):
         raise ArgumentTypeError("a Pipeline belongs to its process, and cannot be pickled or copied")
 
     def __enter__(self) -> Pipeline:
-        if self.is_open or self.is_ready or self.recording.works:
+        if self.watch is not None or self.is_ready or self.recording.works:
             raise StateError("a Pipeline records once: make a new one")
-        self.is_open = True
+        self.watch = BlockWatch()
         enter_scope(self, None, None, self, None)
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *rest: object) -> None:
         leave_scope(self)
-        self.is_open = False
+        watch, self.watch = self.watch, None
+        assert watch is not None
+        watch.close(failure is None)
         if failure is None:
             self.build()
 
     def add_work(self, work: Work, stream: Stream) -> None:
         self.adopt(stream)
+        assert self.watch is not None
+        self.watch.note_work(work.uses, stream.state)
         # A dry run, so that a wrapper's refusal comes from the line that it is about.
         check = plan(work.uses)
         if check is not None:
@@ -98,13 +105,6 @@ class Pipeline(Work):
         self.build()
         return self
 
-    def take_turn(self) -> int:
-        """CUDA's graphs are not thread-safe. The GIL guards the flag, for much less than a lock costs."""
-        while self.is_busy:
-            time.sleep(1e-5)
-        self.is_busy = True
-        return 0
-
     def build(self) -> int:
         uses = [use for work in self.recording.works for use in work.uses]
         staging = plan(uses, True)
@@ -130,6 +130,7 @@ class Pipeline(Work):
             if use.writes and use.framework is not None:
                 written.setdefault(use.framework, []).append(use.array)
         self.written = list(written.items())
+        self.one_call_each = list({work.library: work for work in self.recording.works}.values())
         self.is_ready = True
         return 0
 
@@ -164,34 +165,49 @@ class Pipeline(Work):
         is_chosen = named is not None
         if is_chosen:
             handle = cython.cast(Stream, named).handle if type(named) is Stream else handle_of(named)
+        for work in self.one_call_each:  # A graph's launch runs no wrapper.
+            work.assert_layout()
         asked = None
         for use in self.uses:
-            if use.framework is not None:
-                use.framework.refresh(use)
-                if use.has_stream and use.framework.has_current_stream and self.state is not None:
-                    if use.framework is not asked:
-                        asked = use.framework
-                        current = asked.current_stream(self.state.kind, self.state.index)
-                    use.stream = current
-                    if not is_chosen:
-                        handle, is_chosen = current, True
+            if use.framework is None:
+                continue
+            if use.framework is not asked:
+                asked = use.framework
+                asked.refuse_tracing()
+                if asked.streams is not None and self.state is not None and self.state.is_asynchronous:
+                    current = asked.streams.get(self.state.kind, self.state.index)
+            use.framework.refresh(use)
+            if use.has_stream and use.framework.streams is not None:
+                use.stream = current
+                if not is_chosen:
+                    handle, is_chosen = current, True
         return handle
 
     def is_ready_on(self, handle: int) -> bool:
+        partners = libraries = 0
         for use in self.uses:
             if use.has_stream and use.stream != handle:
                 return False
-            if use.memory is not None and not use.memory.is_ready_on(handle, use.writes):
-                return False
-        return True
+            if use.memory is not None:
+                if not use.memory.is_ready_on(handle, use.writes):
+                    return False
+                partners |= use.memory.partners
+            if use.framework is not None and use.framework.streams is not None:
+                libraries |= use.framework.streams.bit
+            else:
+                libraries |= OTHER_ARRAYS
+        state = self.state
+        return (
+            state is None
+            or not state.is_asynchronous
+            or is_undisturbed(state.index, handle, partners, libraries)
+        )
 
     def finish_last_job(self) -> int:
         """Every run shares one device copy of the host arrays."""
-        if self.last_job is not None and self.last_end is not None:
-            with suppress(CudaError, ArgumentValueError):  # That is its own job's to report.
-                # A dropped job's outputs would overwrite what the caller has put there since.
-                (self.last_job() or self.last_end).wait()
-            self.last_job = self.last_end = None
+        if self.last_delivery is not None:
+            self.last_delivery.deliver()
+            self.last_delivery = None
         return 0
 
     def start(self, stream: Stream) -> Job:
@@ -200,15 +216,14 @@ class Pipeline(Work):
             event.hold_back_now(stream)
         job: Job = start_job(self, stream, self.staging)
         job.result = self.result
-        if self.staging is not None:
-            self.last_job, self.last_end = weakref.ref(job), job.ended
+        self.last_delivery = job.delivery
         return job
 
     def run_on(self, stream: Any) -> Any:
         scope = current_scope()
-        outer = None if scope is None else scope.pipeline
+        outer = None if scope is None else scope.recorder()
         named = self.named_stream(stream, scope)
-        self.take_turn()
+        self.turn.take()
         try:
             handle = self.prepare(named)
             # The short way: every array is on the device and ready on one stream.
@@ -220,7 +235,7 @@ class Pipeline(Work):
                 self.run_in_order(pick_stream(handle if named is None else named, self.state), outer)
             return self.result
         finally:
-            self.is_busy = False
+            self.turn.give()
 
     def run_in_order(self, stream: Stream, outer: Any) -> int:
         if outer is not None:
@@ -231,8 +246,12 @@ class Pipeline(Work):
         elif self.staging is not None:
             self.start(stream).wait()
         else:
+            stream = stream.or_capturing()
             for event in self.outside_events:
-                event.hold_back_now(stream)
+                if stream.is_capturing():  # A graph cannot wait for work outside it.
+                    event.ends_within(inf)
+                else:
+                    event.hold_back_now(stream)
             self.enqueue_in_order(stream)
         return 0
 
@@ -246,12 +265,12 @@ class Pipeline(Work):
     def submit(self, *, stream: Any = None) -> Job:
         """Like run, but does not wait for NumPy outputs."""
         named = self.named_stream(stream, current_scope())
-        self.take_turn()
+        self.turn.take()
         try:
             handle = self.prepare(named)
             return self.start(pick_stream(handle if named is None else named, self.state))
         finally:
-            self.is_busy = False
+            self.turn.give()
 
     def rebind(self, old: Any, new: Any, *more: Any) -> None:
         """Puts `new` wherever `old` was passed, in a new graph. If that is refused, nothing changes.
@@ -262,7 +281,7 @@ class Pipeline(Work):
             raise ArgumentTypeError("rebind takes pairs: old, new, old, new, ...")
         if not self.is_ready:
             raise StateError("a Pipeline is rebound only after its `with` block has ended")
-        self.take_turn()
+        self.turn.take()
         before = self.recording
         try:
             self.finish_last_job()
@@ -273,4 +292,4 @@ class Pipeline(Work):
             self.recording = before
             raise
         finally:
-            self.is_busy = False
+            self.turn.give()

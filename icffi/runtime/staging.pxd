@@ -1,6 +1,8 @@
 cimport cython
 
+from icffi.runtime.host_claims cimport Claim
 from icffi.runtime.memory cimport Memory
+from icffi.runtime.pinned cimport Block
 from icffi.runtime.stream cimport DeviceState, Stream
 from icffi.runtime.work cimport Use, Work
 
@@ -23,19 +25,25 @@ cdef class Region:
 
 @cython.final
 cdef class Staging:
-    cdef list regions
+    cdef list regions, spans
 
+    @cython.locals(span=tuple, own=Claim)
+    cdef Claim claim(self, Stream stream)
     @cython.locals(region=Region, use=Use)
     cpdef place(self, DeviceState state)
     @cython.locals(region=Region, use=Use)
     cdef int refuse_changed_arrays(self, bint outputs_only) except -1
-    @cython.locals(region=Region)
+    @cython.locals(region=Region, stream=Stream)
     cpdef upload(self)
     @cython.locals(region=Region, use=Use, offset=size_t)
     cpdef download(self)
     @cython.locals(region=Region, total=size_t)
     cdef bint fits_one_block(self) except -1
-    @cython.locals(region=Region, use=Use, offset=size_t, sent=size_t, start=size_t, end=size_t, read_bytes=size_t, base=size_t, twin=size_t, state=DeviceState)
+    @cython.locals(region=Region, offset=size_t, sent=size_t, start=size_t, end=size_t, size=size_t, read_bytes=size_t, base=size_t, twin=size_t, use=Use, is_direct=bint, is_mapped=bint, goes_up=bint)
+    cdef int send(self, Work work, Stream stream, Block block) except -1
+    @cython.locals(region=Region, use=Use, offset=size_t)
+    cdef int fetch(self, Stream stream, Block block) except -1
+    @cython.locals(block=Block)
     cdef int run_in_one_block(self, Work work, Stream stream) except -1
 
 @cython.locals(region=Region)

@@ -7,12 +7,24 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from cython.cimports.icffi.runtime.host_claims import claim
 from cython.cimports.icffi.runtime.memory import allocate
-from cython.cimports.icffi.runtime.transfer import copy_on_host, transfer
+from cython.cimports.icffi.runtime.parallel_copy import PAST_CACHE, POISON, THEN_POISON
+from cython.cimports.icffi.runtime.parallel_copy import copy as copy_on_host
+from cython.cimports.icffi.runtime.pinned import (
+    give_block,
+    give_block_later,
+    is_pinned,
+    take_block,
+    wait_for_queued_copies,
+)
+from cython.cimports.icffi.runtime.transfer import stream_for, transfer
 
 from icffi.errors import ArgumentValueError
 from icffi.runtime import host_tensors, pinned
+from icffi.runtime.host_claims import Claim, Span
 from icffi.runtime.memory import Memory
+from icffi.runtime.pinned import Block
 from icffi.runtime.stream import DeviceState, Stream
 from icffi.runtime.work import Use, Work
 
@@ -104,7 +116,7 @@ def plan(uses: list[Use], spans_calls: bool = False) -> Staging | None:
         return None
     hosts.sort()
     staging = Staging.__new__(Staging)
-    staging.regions = []
+    staging.regions, staging.spans = [], []
     cluster: list[Use] = []
     end = 0
     for use in hosts:
@@ -112,8 +124,11 @@ def plan(uses: list[Use], spans_calls: bool = False) -> Staging | None:
             staging.regions += split(cluster, spans_calls)
             cluster = []
         cluster.append(use)
+        staging.spans.append((use.address, use.address + use.nbytes, use.writes))
         end = max(end, use.address + use.nbytes)
     staging.regions += split(cluster, spans_calls)
+    if spans_calls:
+        staging.spans = list(set(staging.spans))
     return staging
 
 
@@ -167,6 +182,18 @@ def view_key(use: Use) -> object:
 class Staging:
     if TYPE_CHECKING:
         regions: list[Region]
+        spans: list[Span]
+
+    def claim(self, stream: Stream) -> Claim:
+        """Waits for all earlier work on its host memory."""
+        own: Claim = claim(self.spans)
+        try:
+            for span in self.spans:
+                wait_for_queued_copies(span[0], stream)
+        except BaseException:
+            own.release()
+            raise
+        return own
 
     def place(self, state: DeviceState) -> None:
         """Allocates on a side stream, so that uploads do not wait for the user's kernels."""
@@ -189,6 +216,10 @@ class Staging:
             region.gather()
             if region.reads:
                 transfer(region.memory, region.placed, region.host, region.nbytes, True, region)
+            else:  # An element that the kernel skips must have nothing of an earlier call's.
+                stream = stream_for(region.memory, True)
+                stream.state.backend.set_words(region.placed, POISON, 1, region.nbytes, stream.handle)
+                region.memory.settle(stream)
 
     def download(self) -> None:
         """Only once the work has ended, and ended well."""
@@ -218,54 +249,73 @@ class Staging:
 
     def run_in_one_block(self, work: Work, stream: Stream) -> int:
         """The short route: no allocation, no event, and one wait."""
-        state = stream.state
-        backend = state.backend
+        block = take_block(stream.state)
+        try:
+            self.send(work, stream, block)
+            work.enqueue_in_order(stream)
+            self.fetch(stream, block)
+        except BaseException:
+            give_block_later(block, stream, self)
+            raise
+        give_block(block)
+        return 0
+
+    def send(self, work: Work, stream: Stream, block: Block) -> int:
+        backend = stream.state.backend
         read_bytes = 0
         for use in work.uses:
             read_bytes += use.nbytes if use.reads else 0
-        block = pinned.take_block(state)
-        try:
-            base, twin, offset = block.address, block.twin(state), 0
-            sent = 0  # What lies from here to `offset` has yet to go up.
-            for region in self.regions:
-                region.gather()
-                is_direct = region.nbytes >= 1 << 16 and pinned.is_pinned(region.host, region.nbytes)
-                if region.reads:
-                    is_mapped = not region.writes and read_bytes <= MAPPED_INPUT_BYTES
-                else:
-                    is_mapped = region.nbytes <= MAPPED_OUTPUT_BYTES
-                region.bounce = region.host if is_direct else base + offset + region.skew
-                region.place((base if is_mapped and not is_direct else twin) + offset)
-                start, offset = offset, offset + (region.skew + region.nbytes + 255) // 256 * 256
-                if region.reads and not is_direct:
-                    # The device reads memory much faster than it reads a core's cache.
-                    copy_on_host(region.bounce, region.host, region.nbytes, True)
-                if region.reads and is_direct:
+        base, twin, offset = block.address, block.twin(stream.state), 0
+        sent = 0  # What lies from here to `offset` has yet to go up.
+        for region in self.regions:
+            region.gather()
+            size = (region.skew + region.nbytes + 255) // 256 * 256
+            start, offset = offset, offset + size
+            is_direct = region.nbytes >= 1 << 16 and is_pinned(region.host, region.nbytes)
+            region.bounce = region.host if is_direct else base + start + region.skew
+            if region.reads:
+                is_mapped = not is_direct and not region.writes and read_bytes <= MAPPED_INPUT_BYTES
+                region.place((base if is_mapped else twin) + start)
+                if is_direct:
                     backend.copy(region.placed, region.bounce, region.nbytes, stream.handle)
-                # Small neighbours go up together, since each copy takes microseconds to start.
-                goes_up = region.reads and not is_direct and not is_mapped
-                if not goes_up or offset - sent >= _JOINED_BYTES or region is self.regions[-1]:
-                    end = offset if goes_up else start
-                    if end > sent:
-                        backend.copy(twin + sent, base + sent, end - sent, stream.handle)
-                    sent = offset
-            work.enqueue_in_order(stream)
-            for region in self.regions:
+                else:  # The device reads memory much faster than it reads a core's cache.
+                    copy_on_host(region.bounce, region.host, region.nbytes, PAST_CACHE)
+            else:
+                has_room = block.dirty_outputs + size <= pinned.OUTPUT_BYTES
+                is_mapped = not is_direct and region.nbytes <= MAPPED_OUTPUT_BYTES and has_room
+                region.place(block.outputs + block.dirty_outputs if is_mapped else twin + start)
+                if is_mapped:
+                    region.bounce = region.placed
+                    block.dirty_outputs += size
+                else:
+                    backend.set_words(twin + start, POISON, 1, size, stream.handle)
+            # Small neighbours go up together, since each copy takes microseconds to start.
+            goes_up = region.reads and not is_direct and not is_mapped
+            if not goes_up or offset - sent >= _JOINED_BYTES or region is self.regions[-1]:
+                end = offset if goes_up else start
+                if end > sent:
+                    backend.copy(twin + sent, base + sent, end - sent, stream.handle)
+                sent = offset
+        return 0
+
+    def fetch(self, stream: Stream, block: Block) -> int:
+        backend = stream.state.backend
+        for region in self.regions:
+            for use in region.uses:
+                if use.writes and region.placed != region.bounce:
+                    offset = region.offset_of(use)
+                    backend.copy(
+                        region.bounce + offset, region.placed + offset, region.size_of(use), stream.handle
+                    )
+        backend.wait_for_stream(stream.handle, inf)
+        for region in self.regions:
+            if region.writes and region.placed == region.bounce:
+                copy_on_host(region.host, region.bounce, region.nbytes, THEN_POISON)
+            elif region.bounce != region.host:
                 for use in region.uses:
-                    if use.writes and region.placed != region.bounce:
-                        offset = region.offset_of(use)
-                        backend.copy(
-                            region.bounce + offset, region.placed + offset, region.size_of(use), stream.handle
-                        )
-            backend.wait_for_stream(stream.handle, inf)
-            for region in self.regions:
-                for use in region.uses:
-                    if use.writes and region.bounce != region.host:
+                    if use.writes:
                         offset = region.offset_of(use)
                         copy_on_host(region.host + offset, region.bounce + offset, region.size_of(use))
-                region.scatter()
-        except BaseException:
-            pinned.give_block_later(block, stream, self)
-            raise
-        pinned.give_block(block)
+            region.scatter()
+        block.dirty_outputs = 0
         return 0

@@ -1,7 +1,6 @@
 cimport cython
 
-cdef extern from "Python.h":
-    bint Py_IsInitialized() nogil
+from icffi.runtime.process cimport Py_IsInitialized
 
 cdef class Stream
 
@@ -30,6 +29,8 @@ cdef class Stream:
     cdef object __weakref__
 
     cpdef bint is_capturing(self) except -1
+    @cython.locals(handle=size_t)
+    cdef Stream or_capturing(self)
     cpdef mark(self)
     cpdef follow(self, Stream other)
     cdef follow_last_use(self, Stream other)
@@ -43,10 +44,13 @@ cdef class Stream:
 cdef class Scope:
     cdef readonly Stream stream
     cdef readonly DeviceState state
-    cdef readonly object pipeline
+    cdef object pipeline
     cdef Scope parent
     cdef object owner
     cdef readonly object saved
+
+    @cython.locals(scope=Scope)
+    cdef object recorder(self)
 
 cdef object _scope
 cdef dict _states
@@ -58,6 +62,10 @@ cdef DeviceState _last_state
 @cython.locals(stream=Stream)
 cdef Stream wrap(DeviceState state, size_t handle)
 cpdef Scope current_scope()
+@cython.locals(scope=Scope)
+cpdef object recorder()
+@cython.locals(scope=Scope)
+cpdef object leave_scope(owner)
 @cython.locals(state=DeviceState)
 cpdef DeviceState device_state(int kind, int index=*)
 @cython.locals(text=cython.p_char)

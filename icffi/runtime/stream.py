@@ -6,23 +6,23 @@ from __future__ import annotations
 import math
 import numbers
 import weakref
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import cython
 from cython.cimports.cpython.contextvars import get_value
+from cython.cimports.icffi.runtime.current_streams import capturing_stream
+from cython.cimports.icffi.runtime.host_claims import deliver_ended
+from cython.cimports.icffi.runtime.process import Py_IsInitialized
 from cython.cimports.libc.stdlib import getenv
 from cython.cimports.libc.string import strcmp
 
-from icffi.errors import ArgumentTypeError, ArgumentValueError, CudaError, StateError, WaitTimeoutError
+from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError, WaitTimeoutError
 from icffi.runtime.backend import KINDS, TARGETS, Backend, running_target, runtime_of
 from icffi.runtime.faults import cuda_error
 from icffi.runtime.switches import is_under_compute_sanitizer
 
 if TYPE_CHECKING:
-    from cython.cimports.icffi.runtime.stream import Py_IsInitialized
-
     from icffi.runtime.device import Device
     from icffi.runtime.event import Event
 
@@ -96,12 +96,11 @@ class Stream:
     def __del__(self) -> None:
         if self.state is None or not Py_IsInitialized():
             return
-        with suppress(CudaError):  # After a fault or a fork there is nothing left to give back.
-            self.free_spare()
-            if self.event is not None:
-                self.state.backend.destroy_event(self.event)
-            if self.is_owned:
-                self.state.backend.destroy_stream(self.handle)
+        self.free_spare()
+        if self.event is not None:
+            self.state.backend.destroy_event(self.event)
+        if self.is_owned:
+            self.state.backend.destroy_stream(self.handle)
 
     def __repr__(self) -> str:
         return f"<icffi.Stream {hex(self.handle) if self.handle else 'default'} on {self.state}>"
@@ -143,15 +142,24 @@ class Stream:
 
     def query(self) -> bool:
         """Whether all queued work has ended."""
-        return self.state.backend.wait_for_stream(self.handle, 0)
+        has_ended = self.state.backend.wait_for_stream(self.handle, 0)
+        if has_ended:
+            deliver_ended()
+        return has_ended
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Blocks the host until all queued work has ended."""
         if not self.state.backend.wait_for_stream(self.handle, seconds_allowed(timeout)):
             raise WaitTimeoutError(f"{self} was still busy after {timeout} s")
+        deliver_ended()
 
     def is_capturing(self) -> bool:
         return self.handle != 0 and self.state.backend.is_capturing(self.handle)
+
+    def or_capturing(self) -> Stream:
+        """Where work for this stream goes. Inside torch's or CuPy's capture, it must join the graph."""
+        handle = capturing_stream(self.state.index) if self.state.is_asynchronous else 0
+        return self if not handle or self.is_capturing() else wrap(self.state, handle)
 
     def mark(self) -> None:
         if self.event is None:
@@ -186,8 +194,9 @@ class Stream:
         return blocks.pop()
 
     def recycle(self, address: int, nbytes: int) -> None:
-        if nbytes > _largest_spare or not self.state.is_asynchronous:
-            self.state.backend.free(address, self.handle)
+        backend = self.state.backend  # A free must not become part of a capture.
+        if not self.state.is_asynchronous or (nbytes > _largest_spare and backend.runs_work(self.handle)):
+            backend.free(address, self.handle)
             return
         if self.spare is None:
             self.spare = {}
@@ -197,7 +206,7 @@ class Stream:
             blocks = self.spare[nbytes] = []
         blocks.append(address)
         self.spare_bytes += nbytes + 512
-        if self.spare_bytes > 8 << 20:
+        if self.spare_bytes > 8 << 20 and backend.runs_work(self.handle):
             self.free_spare()
 
     def free_spare(self) -> None:
@@ -243,17 +252,29 @@ class Scope:
             if stream is None and (state is None or state is parent.state):
                 stream = parent.stream
             state = state or parent.state
-            pipeline = parent.pipeline if pipeline is None else pipeline
         self.owner = owner
         self.parent: Scope | None = parent
         self.state: DeviceState | None = state
         self.stream: Stream | None = stream
-        self.pipeline: Any = pipeline
+        self.pipeline: Any = pipeline  # None again once its block has ended
         self.saved = saved
+
+    def recorder(self) -> Any:
+        """The innermost Pipeline that is still recording. A task's scope may outlast the block."""
+        scope: Scope | None = self
+        while scope is not None and scope.pipeline is None:
+            scope = scope.parent
+        return None if scope is None else scope.pipeline
 
 
 def current_scope() -> Scope | None:
     return cython.cast(Scope, get_value(_scope))
+
+
+def recorder() -> Any:
+    """The Pipeline whose `with` block this is, or None."""
+    scope = current_scope()
+    return None if scope is None else scope.recorder()
 
 
 def enter_scope(
@@ -270,6 +291,7 @@ def leave_scope(owner: object) -> Any:
             f"the `with` block of {owner} must end in its own thread, after the blocks inside it"
         )
     _scope.set(scope.parent)
+    scope.pipeline = None
     return scope.saved
 
 

@@ -5,36 +5,20 @@ moves."""
 from __future__ import annotations
 
 from math import inf
-from typing import Any
 
-import cython
-from cython.cimports.icffi.abi.c_types import Address
-from cython.cimports.libc.string import memcpy
+from cython.cimports.icffi.runtime.parallel_copy import copy as copy_on_host
+from cython.cimports.icffi.runtime.pinned import give_block, give_block_later, take_block, take_block_if_any
 
 from icffi.errors import ArgumentValueError
 from icffi.runtime import pinned
 from icffi.runtime.memory import FREED, Memory
 from icffi.runtime.stream import Stream
 
-_copy_in_parallel: Any = None
-
-
-def copy_on_host(destination: int, source: int, nbytes: int, skips_cache: bool = False) -> int:
-    global _copy_in_parallel
-    if nbytes < 1 << 17:
-        memcpy(cython.cast(Address, destination), cython.cast(Address, source), nbytes)
-        return 0
-    if _copy_in_parallel is None:  # Loads OpenMP, which small arrays never need.
-        from icffi.runtime.parallel_copy import copy
-
-        _copy_in_parallel = copy
-    _copy_in_parallel(destination, source, nbytes, skips_cache)
-    return 0
-
 
 def stream_for(memory: Memory, writes: bool) -> Stream:
     stream = memory.writer if memory.writer.is_durable else memory.writer.state.side_stream("transfer")
     memory.order(stream, writes)
+    memory.follow_partners(stream)
     return stream
 
 
@@ -59,16 +43,17 @@ def transfer(memory: Memory, device: int, host: int, nbytes: int, uploads: bool,
         state.backend.copy(destination, source, nbytes, 0)
         return
     stream = stream_for(memory, uploads)
-    blocks = [pinned.take_block(state)]
+    first = take_block(state)
+    blocks = [first]
     try:
-        events = blocks[0].events(state)
+        events = first.events(state)
         if pinned.is_pinned(host, nbytes):
             state.backend.copy(destination, source, nbytes, stream.handle)
             state.backend.record(events[0], stream.handle)
             state.backend.wait_for_event(events[0], inf)
         else:
             while len(blocks) < min(pinned.CHUNKS, nbytes // (4 * pinned.BLOCK_BYTES)):
-                spare = pinned.take_block_if_any(state)  # Waiting while holding one could deadlock.
+                spare = take_block_if_any(state)  # Waiting while holding one could deadlock.
                 if spare is None:
                     break
                 blocks.append(spare)
@@ -81,10 +66,10 @@ def transfer(memory: Memory, device: int, host: int, nbytes: int, uploads: bool,
         if uploads:
             memory.settle(stream)  # The copy may still be running there.
         for block in blocks:
-            pinned.give_block_later(block, stream, (owner, memory))
+            give_block_later(block, stream, (owner, memory))
         raise
     for block in reversed(blocks):
-        pinned.give_block(block)
+        give_block(block)
 
 
 def upload_in_chunks(

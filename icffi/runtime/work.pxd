@@ -3,16 +3,17 @@ from cpython.buffer cimport Py_buffer
 from libc.stdint cimport int64_t, uint64_t
 
 from icffi.abi.c_types cimport View
+from icffi.runtime.current_streams cimport CurrentStream
 from icffi.runtime.memory cimport Memory
 from icffi.runtime.stream cimport DeviceState, Stream
 
 cdef class Use
 
 cdef class Framework:
-    cdef bint has_current_stream
+    cdef CurrentStream streams
 
     cdef int refresh(self, Use use) except -1
-    cdef size_t current_stream(self, int kind, int device) except? 0
+    cdef int refuse_tracing(self) except -1
     cdef int mark_written(self, list arrays) except -1
 
 @cython.final
@@ -31,18 +32,24 @@ cdef class Use:
 
     cdef void set_bounds(self, View* view, int64_t stride_unit) noexcept
     cdef int set_host(self, array) except -1
-    cdef int check_host_unchanged(self) except -1
+    cpdef int check_host_unchanged(self) except -1
     @cython.locals(layout=uint64_t, axis=int)
     cdef int check_unchanged(self, View* view) except -1
     cdef void point_at(self, size_t address) noexcept
 
 cdef class Work:
     cdef readonly list uses
+    cdef object library
 
     cpdef enqueue(self, size_t stream)
     @cython.locals(use=Use)
     cpdef note_layouts(self)
-    @cython.locals(use=Use, other=Stream, others=list)
+    cdef int assert_layout(self) except -1
+    @cython.locals(use=Use, handles=list, partners=int)
+    cdef list other_streams(self, Stream stream)
+    @cython.locals(use=Use, held=dict)
+    cdef int hand_to_graph(self, Stream stream) except -1
+    @cython.locals(use=Use, other=Stream, others=list, is_captured=bint)
     cdef int enqueue_in_order(self, Stream stream) except -1
 
 @cython.locals(layout=uint64_t, axis=int)

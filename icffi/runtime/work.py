@@ -14,10 +14,12 @@ from cython.cimports.cpython.buffer import (
     PyObject_GetBuffer,
 )
 from cython.cimports.icffi.abi.c_types import Addresses, Extents, View, ViewPointer
+from cython.cimports.icffi.runtime.current_streams import CUPY, streams_of
 from cython.cimports.icffi.runtime.dlpack import find_bounds
 
 from icffi.errors import ArgumentValueError
 from icffi.runtime import reaper
+from icffi.runtime.current_streams import CurrentStream
 from icffi.runtime.host_tensors import has_moved
 from icffi.runtime.memory import Memory
 from icffi.runtime.stream import Stream
@@ -29,13 +31,14 @@ class Framework:
     """What the runtime must ask of the library that an array belongs to."""
 
     if TYPE_CHECKING:
-        has_current_stream: bool  # Else each array may name its own.
+        streams: CurrentStream | None  # Without it, each array may name its own stream.
 
     def refresh(self, use: Use) -> int:
         """Before recorded work runs again: refuses an array that has changed since."""
         return 0
 
-    def current_stream(self, kind: int, device: int) -> int:
+    def refuse_tracing(self) -> int:
+        """Once for each call: refuses if the library is tracing, since the trace would lack the call."""
         return 0
 
     def mark_written(self, arrays: list[Any]) -> int:
@@ -127,6 +130,15 @@ class Use:
             raise ArgumentValueError(MADE_READ_ONLY)
         return 0
 
+    def is_shared_with_cupy(self) -> bool:
+        if self.memory is not None:
+            return bool(self.memory.partners & CUPY)
+        return (
+            self.framework is not None
+            and self.framework.streams is not None
+            and self.framework.streams.bit == CUPY
+        )
+
     def point_at(self, address: int) -> None:
         cython.cast(Addresses, self.at)[0] = address
 
@@ -154,6 +166,7 @@ class Work:
 
     if TYPE_CHECKING:
         uses: list[Use]
+        library: object  # whose layout `assert_layout` checks; set on work that is kept
 
     def enqueue(self, stream: int) -> None:
         raise NotImplementedError
@@ -168,36 +181,59 @@ class Work:
             if use.framework is not None:
                 use.framework.refresh(use)
 
+    def assert_layout(self) -> int:
+        """Raises AbiError if its library's layout is no longer Python's."""
+        return 0
+
+    def other_streams(self, stream: Stream) -> list[Stream]:
+        """Where its arrays' own libraries are working, if not on this stream."""
+        handles, partners = [], 0
+        for use in self.uses:
+            if use.has_stream and use.stream != stream.handle:
+                handles.append(use.stream)
+            if use.memory is not None:
+                partners |= use.memory.partners
+        if partners:
+            handles += streams_of(partners, stream.state.index)
+        if not handles:
+            return handles
+        return [stream.state.borrow(handle) for handle in set(handles) if handle != stream.handle]
+
+    def hand_to_graph(self, stream: Stream) -> int:
+        """The capturing library looks after its own arrays. The graph keeps all others alive."""
+        held = reaper.held_by_graph(stream)
+        for use in self.uses:
+            if use.memory is not None:
+                use.memory.hand_to_graph(stream, held)
+            elif not use.has_stream or use.stream != stream.handle:
+                held[id(use.array)] = use.array, use.lease
+        return 0
+
     def enqueue_in_order(self, stream: Stream) -> int:
         """The work waits for each array's own stream, and that stream then waits for the work."""
-        others: list[Stream] | None = None
-        must_hold = is_tracked = False
+        others = self.other_streams(stream)
+        for other in others:
+            stream.follow(other)
+        # After those, since following a capturing stream draws this one into the capture.
+        is_captured = stream.is_capturing()
+        must_hold, is_tracked = bool(others), False
         for use in self.uses:
             must_hold |= use.lease is not None
-            if use.has_stream and use.stream != stream.handle:
-                other = stream.state.borrow(use.stream)
-                if others is None:
-                    others = []
-                if other not in others:
-                    others.append(other)
-                    stream.follow(other)
-        # After those, since following a capturing stream draws this one into the capture.
-        for use in self.uses:
             if use.memory is not None:
                 is_tracked = True
                 use.memory.claim(stream, use.writes)
+        if is_captured:
+            self.hand_to_graph(stream)
         try:
             self.enqueue(stream.handle)
         finally:  # A wrapper may fail with some of its work already queued.
-            if is_tracked and not stream.is_durable and not stream.is_capturing():
+            if is_tracked and not stream.is_durable and not is_captured:
                 stream.mark()
-            if others is not None:
-                for other in others:
-                    # Following a capturing stream that it did not start would draw it into the capture.
-                    if other.is_capturing() or not stream.is_capturing():
-                        other.follow(stream)
-            # A framework may hand a dropped array's memory to a stream that has not waited.
-            if must_hold or others is not None:
+            for other in others:
+                # Following a capturing stream that it did not start would draw it into the capture.
+                if not is_captured or other.is_capturing():
+                    other.follow(stream)
+            if must_hold:  # A framework may hand a dropped array's memory to a stream that has not waited.
                 reaper.hold(stream, self.uses)
         for use in self.uses:
             if use.writes and use.framework is not None:

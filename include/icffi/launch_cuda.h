@@ -36,6 +36,18 @@ inline cudaError_t limits_of(const void* kernel, KernelLimits& limits) {
   return status;
 }
 
+// The runtime reports a block that is too large for the kernel only as an invalid argument.
+ICFFI_COLD inline cudaError_t explain_launch(cudaError_t status, const LaunchConfig& config,
+                                             const void* kernel) {
+  cudaFuncAttributes attributes;
+  if (cudaFuncGetAttributes(&attributes, kernel)) return status;
+  uint64_t threads = config.block.x * config.block.y * config.block.z;
+  ICFFI_REQUIRE(threads <= uint64_t(attributes.maxThreadsPerBlock), "block ", config.block, " has ", threads,
+                " threads, but this kernel can have at most ", attributes.maxThreadsPerBlock,
+                ", by its __launch_bounds__ or its ", attributes.numRegs, " registers a thread");
+  return status;
+}
+
 ICFFI_COLD inline cudaError_t launch_plainly(const LaunchConfig& config, const void* kernel,
                                              void** arguments) {
   cudaLaunchAttribute attributes[3];
@@ -59,7 +71,8 @@ ICFFI_COLD inline cudaError_t launch_plainly(const LaunchConfig& config, const v
       add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed = 1;
     }
   }
-  return cudaLaunchKernelExC(&plain, kernel, arguments);
+  cudaError_t status = cudaLaunchKernelExC(&plain, kernel, arguments);
+  return status ? explain_launch(status, config, kernel) : status;
 }
 
 __attribute__((noinline)) inline cudaError_t launch_on_gpu(const LaunchConfig& config, const void* kernel,

@@ -69,3 +69,25 @@ def test_inside_cupys_capture(cuda_lib, cupy, ramp):
         graph.launch()
         graph.launch()
         assert y.tolist() == [3, 6, 9]
+
+
+@pytest.mark.gpu
+def test_an_array_that_is_reshaped_in_place_after_bind_is_refused(cuda_lib, cupy):
+    x, sums = cupy.ones((2, 3), "float32"), cupy.zeros(2, "float32")
+    bound = cuda_lib.row_sums.bind(x, sums)
+    x.shape = (3, 2)
+    with pytest.raises(icffi.ArgumentValueError, match="parameter x has moved or changed shape"):
+        bound()
+    x.shape = (2, 3)
+    bound()
+    assert sums.tolist() == [3, 3]
+
+
+@pytest.mark.gpu
+def test_asarray_keeps_a_small_floats_dtype_or_refuses_it(cupy):
+    halves = icffi.empty(4, "bfloat16", target="cuda").fill(1.5)
+    shared = cupy.asarray(halves)
+    assert (shared.dtype, shared.data.ptr, shared.get().tolist()) == (halves.dtype, halves.ptr, [1.5] * 4)
+    for dtype in ("float8_e4m3fn", "float8_e5m2"):
+        with pytest.raises(icffi.ArgumentTypeError, match=f"CuPy cannot hold .*{dtype}"):
+            cupy.asarray(icffi.zeros(4, dtype, target="cuda"))

@@ -44,7 +44,7 @@ def test_parameters_and_subclasses(lib, torch, ramp):
     with torch.no_grad():
         lib.saxpy(ramp().as_subclass(Tagged), weight, 2.0)
     y = ramp().as_subclass(Tagged)
-    lib.saxpy(weight, y, 1.0)
+    lib.saxpy(weight.detach(), y, 1.0)
     assert (weight.tolist(), y.tolist()) == ([3, 6, 9], [4, 8, 12])
 
 
@@ -96,14 +96,55 @@ def test_tensors_without_plain_memory_are_refused(lib, torch, ramp, target, star
     torch.func.functionalize(lambda x: refused(x[start:]))(ramp(start + 3))
 
 
-def test_an_output_that_requires_grad_is_refused_while_grad_is_on(lib, torch, ramp, route):
+def test_a_tensor_that_requires_grad_is_refused_while_grad_is_on(lib, torch, ramp, route):
     y = route(ramp(requires_grad=True))
     for output in (y, y * 1, y[:]):
         with pytest.raises(icffi.ArgumentValueError, match=r"parameter y .*requires grad"):
             lib.saxpy(ramp(), output, 1.0)
+        with pytest.raises(icffi.ArgumentValueError, match=r"parameter x .*detach\(\).*autograd\.Function"):
+            lib.saxpy(output, ramp(), 1.0)
+        with pytest.raises(icffi.ArgumentValueError, match=r"parameter step\.x .*requires grad"):
+            lib.step({"x": output, "y": ramp(), "factor": 1.0})
     with torch.no_grad():
         lib.saxpy(ramp(), y, 1.0)
     assert y.tolist() == [2, 4, 6]
+
+
+def test_a_dual_tensor_is_refused_outside_an_autograd_function(lib, torch, ramp, route):
+    class Reverse(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            out = torch.empty_like(x)
+            lib.reverse(x, out)
+            return out
+
+        jvp = forward
+
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(ramp(), ramp() * 10)
+        assert forward_ad.unpack_dual(Reverse.apply(dual)).tangent.tolist() == [30, 20, 10]
+        with pytest.raises(icffi.ArgumentValueError, match=r"parameter x .*tangent would be lost"):
+            lib.reverse(route(dual), ramp())
+        with pytest.raises(icffi.ArgumentValueError, match="tangent would be lost"):
+            icffi.ops.relu(dual)
+
+
+def test_a_dtensor_is_named(cpu_lib, torch, tmp_path):
+    import torch.testing._internal.distributed.fake_pg  # a process group that opens no socket
+    from torch.distributed.tensor import DeviceMesh, Shard, distribute_tensor
+
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
+    torch.distributed.init_process_group("fake", store=store, rank=0, world_size=1)
+    try:
+        spread, y = distribute_tensor(torch.ones(3), DeviceMesh("cpu", [0]), [Shard(0)]), torch.ones(3)
+        for call in (lambda: cpu_lib.saxpy(spread, y, 1.0), lambda: icffi.ops.relu(spread)):
+            with pytest.raises(icffi.ArgumentValueError, match=r"x is a DTensor.*to_local"):
+                call()
+        cpu_lib.saxpy(spread.to_local(), y, 1.0)
+        assert y.tolist() == [2, 2, 2]
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 @pytest.mark.parametrize("how", ["call", "own stream", "submit", "bind", "struct", "list"])

@@ -157,7 +157,7 @@ def test_the_schema_comes_from_the_description(lib, ramp):
 @pytest.mark.parametrize("name", ["saxpy", "spread", "half_length"])
 def test_opcheck(lib, torch, ramp, name):
     args = {
-        "saxpy": (ramp(requires_grad=True), ramp(), 2.0),
+        "saxpy": (ramp(), ramp(), 2.0),
         "spread": (ramp(), [ramp(), ramp()], [1.0, 2.0], ramp()),
         "half_length": (ramp(),),
     }
@@ -205,7 +205,7 @@ def test_refusals_are_those_of_an_eager_call(lib, ramp, compiled):
     function = compiled(lambda x, y: lib.saxpy(x, y * 1, 2.0) or lib.saxpy(x, y, 2.0))
     with pytest.raises(icffi.ArgumentTypeError, match="parameter x takes an array of float32"):
         function(ramp().double(), ramp())
-    with pytest.raises(Exception, match="parameter y is written but requires grad"):
+    with pytest.raises(Exception, match="parameter y requires grad"):
         function(ramp(), ramp(requires_grad=True))
 
 

@@ -173,3 +173,14 @@ def test_a_source_for_the_rust_crate_runs_unchanged(lib):
         lib.iro_double(x, y)
     lib.iro_double(x, y, grid=2, block=4)
     assert np.array_equal(y.astype("float32"), 2 * X)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", ["cuda"], indirect=True)
+def test_a_block_past_the_launch_bounds_is_named(lib):
+    y = icffi.zeros(128)
+    for _ in range(3):  # plainly, then through a cached graph
+        with pytest.raises(icffi.ArgumentValueError, match=r"128 threads.*at most 64.*__launch_bounds__"):
+            lib.bounded(y, grid=1, block=128)
+        lib.bounded(y, grid=1, block=64)
+    assert y.numpy().sum() == 64

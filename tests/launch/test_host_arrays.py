@@ -1,5 +1,4 @@
-import os
-import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -101,16 +100,48 @@ def test_only_what_a_successful_kernel_wrote_changes(lib, size):
         assert np.array_equal(y[1:], ramp(size)[1:])
 
 
-@pytest.mark.parametrize("skips_cache", [False, True])
-def test_a_parallel_copy_moves_exactly_its_bytes(skips_cache):
-    @given(st.integers(0, 20), st.integers(0, 20), st.integers(0, 3000))
-    def check(to, source, size):
-        old, new = np.arange(3020).astype("uint8") | 1, np.zeros(3020, "uint8")
-        parallel_copy.copy(new.ctypes.data + to, old.ctypes.data + source, size, skips_cache)
-        assert np.array_equal(new[to : to + size], old[source : source + size])
+@pytest.mark.parametrize("way", list(parallel_copy.Way))
+def test_a_parallel_copy_moves_exactly_its_bytes(way):
+    @given(st.integers(0, 20), st.integers(0, 20), st.integers(0, 3000), st.sampled_from([0, 1 << 17]))
+    def check(to, source, size, more):
+        size += more
+        old, new = np.arange(size + 20).astype("uint8") % 127 + 1, np.zeros(size + 20, "uint8")
+        moved = old[source : source + size].copy()
+        parallel_copy.copy(new.ctypes.data + to, old.ctypes.data + source, size, way)
+        assert np.array_equal(new[to : to + size], moved)
         assert np.count_nonzero(new) == size
+        assert np.count_nonzero(old == 0xFF) == size * (way == parallel_copy.Way.THEN_POISON)
 
     check()
+
+
+def test_threads_may_copy_at_once():
+    def copy_often(value):
+        new = np.zeros(300_000, "int32")
+        for step in range(200):
+            old = np.full_like(new, value + step)
+            parallel_copy.copy(new.ctypes.data, old.ctypes.data, old.nbytes)
+            assert np.array_equal(new, old)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(copy_often, [0, 1000, 2000]))
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("how", ["call", "submit", "bound", "pinned"])
+def test_what_a_kernel_skips_in_an_overwrite_has_nothing_of_another_call(lib, builtin, size, how):
+    out = icffi.pinned(size + 1) if how == "pinned" else np.zeros(size + 1, "float32")
+    count = icffi.empty(1, "uint64")
+    submit = lambda: lib.write_some.submit(count, out).wait()  # noqa: E731
+    run = {"submit": submit, "bound": lib.write_some.bind(count, out)}.get(
+        how, lambda: lib.write_some(count, out)
+    )
+    for written in (size + 1, 1):
+        builtin.scale_f32(ramp(size), ramp(size), 1)
+        count.fill(written)
+        run()
+        assert (out[:written] == 7).all()
+        assert np.isnan(out[written:]).all()
 
 
 @pytest.mark.gpu
@@ -132,20 +163,4 @@ def test_staging_is_bounded(run_python):
         assert x.min() == x.max() == 3
     """
     assert int(run_python(script, ICFFI_TARGET="cuda").stdout) < 128 << 10  # KiB
-    assert pinned.MOST_BLOCKS * pinned.BLOCK_BYTES <= 256 << 20
-
-
-def test_a_copy_that_was_held_up_leaves_the_next_ones_to_one_thread(monkeypatch):
-    old, new = ramp(50_000), np.zeros(50_000, "float32")
-
-    def threads(started, ended):
-        new[:] = 0
-        monkeypatch.setattr(parallel_copy, "monotonic", iter([started, ended]).__next__)
-        count = parallel_copy.copy(new.ctypes.data, old.ctypes.data, old.nbytes, True)
-        assert np.array_equal(new, old)
-        return count
-
-    now = time.monotonic() + 0.3
-    team = min(8, len(os.sched_getaffinity(0)))
-    times = [(0, 0), (0, 0.01), (0.1, 0.1), (0.2, 0.2)]
-    assert [threads(now + started, now + ended) for started, ended in times] == [team, team, 1, team]
+    assert pinned.MOST_BLOCKS * (pinned.BLOCK_BYTES + pinned.OUTPUT_BYTES) <= 256 << 20

@@ -65,10 +65,10 @@ def test_a_dropped_job_runs_and_leaks_nothing(lib, used_mib):
     kept = icffi.zeros(x.size)
     lib.copy_after.submit(x.copy(), kept, 30)
     lib.copy_after.submit(x, out, 0)
+    assert_array_equal(out, x)
     gc.collect()
     icffi.to_device(-x)  # It would get the first job's memory, if that were given back too early.
     assert_array_equal(kept.numpy(), x)
-    assert not out.any()
     kept.free()
     assert used_mib() == 0
 

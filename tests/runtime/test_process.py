@@ -85,3 +85,24 @@ def test_the_manuals_code_runs(target, run_python):
     blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert len(blocks) >= 6
     assert run_python("\n".join(blocks)).stderr == ""
+
+
+@pytest.mark.parametrize("sync", ["0", "1"])
+def test_a_kernels_printf_is_out_when_a_wait_returns(target, run_with_lib, sync):
+    script = """
+        import os
+        x, host, stream = icffi.zeros(4), np.zeros(4, "float32"), icffi.Stream()
+        waits = [
+            lambda number: lib.say(host, number),
+            lambda number: lib.say.submit(x, number).wait(),
+            lambda number: (lib.say(x, number, stream=stream), stream.synchronize()),
+            lambda number: (lib.say(x, number), icffi.Event().record().wait()),
+            lambda number: (lib.say(x, number), x.numpy()),
+            lambda number: lib.say(x, number) if os.environ["ICFFI_SYNC"] == "1" else lib.say(host, number),
+        ]
+        for number, wait in enumerate(waits):
+            wait(number)
+            os.write(1, b"host\\n")
+    """
+    lines = run_with_lib(script, ICFFI_SYNC=sync).stdout.splitlines()
+    assert lines == [line for number in range(6) for line in (f"device {number}", "host")]

@@ -37,6 +37,19 @@ ICFFI_KERNEL(set_first)(LaunchParams p, Out<float> y) {
   return launch(blocks(p, 1, 1), in_order_kernel, y.ptr, y.ptr, 1);
 }
 
+__global__ void write_some_kernel(const uint64_t* count, float* y) {
+  for (uint64_t i : grid_stride(*count)) y[i] = 7;
+}
+
+// Breaks Overwrite's promise unless `count` is y's length.
+ICFFI_KERNEL(write_some)(LaunchParams p, In<uint64_t> count, Overwrite<float> y) {
+  return launch(cover_strided(p, y.len), write_some_kernel, count.ptr, y.ptr);
+}
+
+__global__ void __launch_bounds__(64) bounded_kernel(float* y) { y[threadIdx.x] = 1; }
+
+ICFFI_KERNEL(bounded)(LaunchParams p, Out<float> y) { return launch(p, bounded_kernel, y.ptr); }
+
 ICFFI_KERNEL(keywords)(LaunchParams p, int32_t in, uint32_t block, bool lambda, Result<int64_t> sum) {
   sum = int64_t{in} + block + lambda;
   return cudaSuccess;

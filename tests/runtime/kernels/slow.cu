@@ -36,6 +36,8 @@ __global__ void meet_kernel(int* mine, const volatile int* theirs, int* met) {
 
 __global__ void trap_kernel() { icffi::trap(); }
 
+__global__ void say_kernel(int number) { printf("device %d\n", number); }
+
 }  // namespace
 
 // Reads x and writes out only after the delay.
@@ -56,6 +58,15 @@ ICFFI_KERNEL(meet)(LaunchParams p, Out<int> mine, In<int> theirs, Out<int> met) 
 
 ICFFI_KERNEL(crash)(LaunchParams p, Out<float> out) {
   return icffi::launch(icffi::blocks(p, 1, 1), trap_kernel);
+}
+
+ICFFI_KERNEL(say)(LaunchParams p, In<float> x, int number) {
+  return icffi::launch(icffi::blocks(p, 1, 1), say_kernel, number);
+}
+
+ICFFI_KERNEL(first_of)(LaunchParams p, icffi::HostIn<float> values, Result<float> first) {
+  first = values[0];
+  return cudaSuccess;
 }
 
 ICFFI_KERNEL(synchronize)(LaunchParams p, In<float> x) { return cudaStreamSynchronize(p.stream); }

@@ -1,0 +1,1 @@
+# Compiled so that destructors can call it: see process.py.

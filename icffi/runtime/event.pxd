@@ -1,0 +1,1 @@
+# Compiled for its destructor: see process.py.

@@ -1,0 +1,76 @@
+"""torch's tracers either keep a call or refuse it. tests/test_routes.py has each route to a launch."""
+
+import pytest
+
+import icffi
+from icffi import ops
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(params=["export", "strict export", "make_fx", "fake make_fx", "aot_function", "jit.trace"])
+def trace(request, torch):
+    from torch._functorch.aot_autograd import aot_function
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def exported(function, x, strict):
+        module = type("Model", (torch.nn.Module,), {"forward": lambda self, x: function(x)})()
+        return torch.export.export(module, (x,), strict=strict).module()
+
+    def ahead_of_time(function, x):
+        traced = aot_function(function, lambda graph, inputs: graph)
+        traced(x)
+        return traced
+
+    torch.compiler.reset()
+    return {
+        "export": lambda function, x: exported(function, x, False),
+        "strict export": lambda function, x: exported(function, x, True),
+        "make_fx": lambda function, x: make_fx(function)(x),
+        "fake make_fx": lambda function, x: make_fx(function, tracing_mode="fake")(x),
+        "aot_function": ahead_of_time,
+        "jit.trace": torch.jit.trace,
+    }[request.param]
+
+
+@pytest.mark.parametrize("what", ["op", "reduction", "kernel"])
+def test_a_call_is_kept_or_refused(lib, torch, target, trace, what, request):
+    icffi.interop.torch.register(lib)
+
+    def through_kernel(x):
+        y = torch.zeros_like(x)
+        lib.saxpy(x, y, 2.0)
+        return y
+
+    model = {"op": lambda x: ops.mul(x, 2.0) + 0, "reduction": lambda x: x * 0 + ops.sum(x)}.get(
+        what, through_kernel
+    )
+    ones = torch.ones(2, device=target)
+    if "strict" in request.node.name:
+        assert trace(model, ones)(5 * ones).tolist() == [10, 10]
+    else:
+        with pytest.raises(icffi.StateError, match="cannot be traced by"):
+            trace(model, ones)
+
+
+def test_a_custom_op_around_a_kernel_is_traced(lib, torch, target, trace):
+    @torch.library.custom_op("icffi_tests::reverse", mutates_args=())
+    def reverse(x: torch.Tensor) -> torch.Tensor:
+        out = torch.empty_like(x)
+        lib.reverse(x, out)
+        return out
+
+    reverse.register_fake(torch.empty_like)
+    traced = trace(lambda x: reverse(x) + 1, torch.ones(2, device=target))
+    assert traced(torch.arange(2.0, device=target)).tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("use", ["from_dlpack", "to_device", "copy_to", "HostIn"])
+def test_other_uses_of_a_traced_tensor_are_refused(cpu_lib, torch, use):
+    own = icffi.zeros(1)
+    function = {
+        "copy_to": own.copy_to,
+        "HostIn": lambda x: cpu_lib.spread(own, [own], x, None),
+    }.get(use) or getattr(icffi, use)
+    with pytest.raises(icffi.StateError, match=r"torch\.jit\.trace"):
+        torch.jit.trace(lambda x: (function(x), x + 1)[1], torch.ones(1))
