@@ -7,23 +7,32 @@ from typing import Annotated, Unpack
 
 import typer
 
+from icffi import testing
 from icffi.abi import c_header
 from icffi.abi import lock as lock_file
 from icffi.abi import stubs as stub_file
 from icffi.abi.compare import Change, compare
+from icffi.abi.description import Description
 from icffi.abi.record import record_of
 from icffi.cli.options import Library, Output, with_build_options
 from icffi.errors import AbiError, Error, LoadError
-from icffi.testing import describe
 from icffi.toolchain import builder
 from icffi.toolchain.cache import write_atomically
-from icffi.toolchain.options import BuildOptions
+from icffi.toolchain.options import BuildOptions, is_built
 
 BREAKING, UNUSABLE = 1, 2
 
 
 def exit_code(error: Exception) -> int:
     return BREAKING if isinstance(error, AbiError) else UNUSABLE
+
+
+def describe(lib: Path, **options: Unpack[BuildOptions]) -> Description:
+    """Options that were ignored would let the gate pass another build than the one that was asked for."""
+    given = [name for name, value in options.items() if value not in (None, []) and name != "target"]
+    if given and is_built(lib):
+        raise Error(f"{lib} is already built, so the option `{given[0]}` cannot apply: name its sources")
+    return testing.describe(lib, **options)
 
 
 @with_build_options

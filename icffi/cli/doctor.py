@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 import icffi
-from icffi.errors import Error
+from icffi.errors import BuildError, Error
 from icffi.paths import INCLUDE, PACKAGE
 from icffi.toolchain.cache import cache_dir, make_folder
 from icffi.toolchain.compiler import TARGETS, compiler_for
@@ -40,7 +40,10 @@ def _devices() -> str:
 def _cache() -> str:
     from tempfile import TemporaryFile
 
-    TemporaryFile(dir=make_folder("work")).close()  # Builds must be able to write there.
+    try:
+        TemporaryFile(dir=make_folder("work")).close()
+    except OSError as error:
+        raise BuildError(f"builds cannot write there: {error}. Set ICFFI_CACHE") from None
     size = 0
     for path in cache_dir().glob("*/*"):
         with suppress(FileNotFoundError):  # Another process may be building.

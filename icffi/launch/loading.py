@@ -12,7 +12,7 @@ from typing import Unpack
 
 from icffi import paths
 from icffi.abi.shared_object import SharedObject, open_library
-from icffi.errors import ArgumentTypeError, LoadError
+from icffi.errors import ArgumentTypeError, ArgumentValueError, BuildError, LoadError
 from icffi.launch.library import Library
 from icffi.runtime.backend import running_target
 from icffi.toolchain import cache, eviction
@@ -62,7 +62,14 @@ def load_source(text: str, **options: Unpack[BuildOptions]) -> Library:
     """Compiles a string as if it were a .cu file. New text gives a new library."""
     if not isinstance(text, str):
         raise ArgumentTypeError(f"load_source takes the text of a .cu file, got {type(text).__name__}")
-    return load(_cached_file("sources", text.encode(), ".cu"), **options)
+    try:
+        content = text.encode()
+    except UnicodeEncodeError as error:
+        line = text.count("\n", 0, error.start) + 1
+        raise ArgumentValueError(
+            f"line {line} of the text holds undecoded bytes: read its file with the right encoding"
+        ) from None
+    return load(_cached_file("sources", content, ".cu"), **options)
 
 
 def load_bytes(content: bytes) -> Library:
@@ -104,5 +111,5 @@ def _cached_file(folder: str, content: bytes, suffix: str) -> StrPath:
             eviction.trim(cache.cache_dir())
             cache.write_atomically(path, content)
     except OSError as error:
-        raise LoadError(f"cannot write to the cache: {error}. Set ICFFI_CACHE") from error
+        raise BuildError(f"cannot write to the cache: {error}. Set ICFFI_CACHE") from error
     return path

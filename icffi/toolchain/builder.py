@@ -9,6 +9,7 @@ from icffi.errors import BuildError
 from icffi.toolchain.cache import Entry, Files, cache_dir, digest, write_atomically
 from icffi.toolchain.compiler import compiler_for, find_library, stamp
 from icffi.toolchain.eviction import trim
+from icffi.toolchain.forks import importing
 from icffi.toolchain.options import BuildOptions, Request, Source, StrPath, resolve
 
 __all__ = ["BuildOptions", "build", "cached_build", "library_for", "write_library"]
@@ -30,7 +31,8 @@ def _find_or_make(request: Request) -> Path:
     if found := entry.find(Files()):
         return found.path
 
-    from icffi.toolchain.steps import Build
+    with importing("steps"):
+        from icffi.toolchain.steps import Build
 
     trim(cache_dir())
     return Build(target, compiler, settings, compile_key).library(entry, sources)
@@ -59,7 +61,9 @@ def build(source: Source, output: StrPath, **options: Unpack[BuildOptions]) -> P
 
 def write_library(request: Request, path: Path) -> Path:
     try:
-        if path.suffix in (".cu", ".cuh", ".h", ".toml") or (path.exists() and not _is_replaceable(path)):
+        if path.suffix.lower() in (".cu", ".cuh", ".h", ".toml") or (
+            path.exists() and not _is_replaceable(path)
+        ):
             raise BuildError(f"will not write a library over {path}; name a file such as kernels.so")
         linked = (find_library(name, request.settings.link_dirs) for name in request.settings.link)
         if any(each and each.resolve() == path.resolve() for each in linked):

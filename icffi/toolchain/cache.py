@@ -12,15 +12,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from icffi.abi.binary import is_intact
+from icffi.errors import BuildError
 from icffi.toolchain.compiler import stamp
 from icffi.toolchain.eviction import note_use
 
 
 def cache_dir() -> Path:
     """ICFFI_CACHE, else icffi in the user's cache folder. It need not exist yet."""
-    if chosen := os.environ.get("ICFFI_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "icffi").absolute()
+    try:
+        if chosen := os.environ.get("ICFFI_CACHE"):
+            return Path(chosen).expanduser().absolute()
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "icffi").absolute()
+    except RuntimeError:  # as in a container whose user id has no account
+        raise BuildError(
+            "there is no home folder to keep the build cache in: set ICFFI_CACHE to a folder's full path"
+        ) from None
 
 
 def make_folder(name: str) -> Path:
@@ -50,9 +56,10 @@ class Inputs(NamedTuple):
     """The files that a product depends on."""
 
     user: list[str]  # compared by content
-    system: list[str]  # compared by size and time
+    system: list[str]  # headers, compared by size and time
     probed: list[str]  # named in a __has_include
     folders: list[str]  # where a new header could come before one of the above
+    elsewhere: list[str]  # programs, libraries and places where one may appear, compared by size and time
 
     @classmethod
     def union(cls, many: Iterable["Inputs"]) -> "Inputs":
@@ -98,9 +105,10 @@ class Files:
         return sorted(path for path in rivals if self._is_file[path])
 
     def state(self, inputs: Inputs) -> str:
-        self._stamps.update((path, stamp(path)) for path in inputs.system if path not in self._stamps)
+        stamped = (*inputs.system, *inputs.elsewhere)
+        self._stamps.update((path, stamp(path)) for path in stamped if path not in self._stamps)
         contents = [(path, self.content(path)) for path in inputs.user]
-        return digest(contents, [self._stamps[path] for path in inputs.system], self.rivals(inputs))
+        return digest(contents, [self._stamps[path] for path in stamped], self.rivals(inputs))
 
 
 def _tails(paths: str, head: str) -> Iterator[str]:

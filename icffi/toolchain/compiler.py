@@ -6,18 +6,24 @@ Loading a cached library imports the target's module and calls the constructor, 
 
 import importlib
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from icffi.errors import BuildError
+from icffi.toolchain.forks import importing
 
 TARGETS = {"cuda": ("nvcc", "Nvcc"), "cpu": ("host", "HostCompiler"), "hip": ("hipcc", "Hipcc")}
 
 # For the host compiler, in GCC's spelling.
 HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden")
-LINK_FLAGS = ("-Wl,-Bsymbolic", "-Wl,--no-undefined")
+# For debug_info.py. Tracking where each variable lives is the slow part of -g.
+DEBUG_FLAGS = ("-gdwarf-4", "-fno-var-tracking")
+# The last two are for link_report.py. GNU ld, gold, lld and mold have both, whereas --dependency-file needs
+# binutils 2.35 and leaves out the places where the linker looked in vain.
+LINK_FLAGS = ("-Wl,-Bsymbolic", "-Wl,--no-undefined", "-Wl,--trace", "-Wl,--verbose")
 HOST_ENVIRONMENT = (
     "CPATH",
     "CPLUS_INCLUDE_PATH",
@@ -45,6 +51,7 @@ class Compiler(ABC):
     """One target's compiler. The constructor takes nothing, and raises BuildError if there is none."""
 
     path: Path  # the program
+    variables: tuple[str, ...] = ()  # of the environment, which steer it as HOST_ENVIRONMENT does
 
     def architectures(self, requested: Sequence[str]) -> tuple[str, ...]:
         """What to build for, given the user's list, which may be empty.
@@ -69,8 +76,15 @@ class Compiler(ABC):
         """
 
     @abstractmethod
-    def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> None:
-        """Link a shared library, with LINK_FLAGS and `link_arguments`. `output.parent` is as in `compile`."""
+    def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> str:
+        """Link a shared library, with LINK_FLAGS and `link_arguments`, and return what the linker printed.
+
+        `output.parent` is as in `compile`.
+        """
+
+    def programs(self, settings: Settings) -> Sequence[str]:
+        """The programs behind `path`, so that replacing one rebuilds. Asked only when something is built."""
+        return ()
 
     def system_folders(self) -> Sequence[Path]:
         """Folders beside /usr whose headers nobody edits, so that size and time stand for their content."""
@@ -88,8 +102,9 @@ def compiler_for(target: str) -> Compiler:
     if not isinstance(target, str) or target not in TARGETS:
         raise BuildError(f"unknown target {target!r}; the targets are {', '.join(TARGETS)}")
     module, name = TARGETS[target]
-    compiler: Compiler = getattr(importlib.import_module(f"icffi.toolchain.{module}"), name)()
-    return compiler
+    with importing(module):
+        make: type[Compiler] = getattr(importlib.import_module(f"icffi.toolchain.{module}"), name)
+    return make()
 
 
 def which(program: str) -> Path | None:
@@ -113,6 +128,21 @@ def stamp(path: str | Path) -> str:
 def environment(*names: str) -> list[str]:
     """These variables, and those that steer any host compiler, as text for `Compiler.identity`."""
     return [f"{name}={os.environ[name]}" for name in (*names, *HOST_ENVIRONMENT) if name in os.environ]
+
+
+def host_programs(driver: str | Path) -> list[str]:
+    """What a GCC or Clang driver runs, which may change while a script or ccache in front of it does not."""
+    from icffi.toolchain import process
+
+    names = [process.run([driver, f"-print-prog-name={name}"]).strip() for name in ("cc1plus", "as", "ld")]
+    return [str(path) for name in names if (path := which(name))]
+
+
+def strip_flags(settings: Settings) -> list[str]:
+    """For the linker, to drop the debug info of DEBUG_FLAGS unless the user asked for some too."""
+    words = " ".join([*settings.flags, *environment("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")])
+    is_wanted = re.search(r"(?<![\w-])(?:-g(?!encode|pu)|--debug|-G\b|--device-debug)", words)
+    return [] if is_wanted else ["-Wl,--strip-debug"]
 
 
 def find_library(name: str, folders: Sequence[str | Path]) -> Path | None:

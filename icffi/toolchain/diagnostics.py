@@ -4,6 +4,9 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
+from icffi.errors import BuildError
+from icffi.toolchain import double_bytes
+
 _WIDTH = 400
 # nvcc writes file(line) and the others file:line:column.
 _PLACE = r"(?P<file>[^\n]+?)(?:\((?P<nvcc>\d+)\)|:(?P<gcc>\d+)(?::\d+)?)"
@@ -57,6 +60,10 @@ def _located(lines: list[str], at: int, error: re.Match[str], is_users: Callable
     with suppress(OSError), open(file, "rb") as source:
         if b"\0" in source.read(4):  # The compiler's own words for this help nobody.
             return [f"{file}: error: it holds NUL bytes, as UTF-16 text does: save it as UTF-8"]
+        try:
+            double_bytes.check(file)
+        except BuildError as likely_cause:
+            return [str(likely_cause)]
     context = _context(lines, at, is_nvcc=bool(error["nvcc"]))
     place, inner = _place(error, file), None
     if not is_users(file):

@@ -5,6 +5,7 @@ A user takes a shared lock to note a use, and the remover an exclusive one, so e
 new time or the user finds the file gone and makes it again.
 """
 
+import errno
 import fcntl
 import os
 import re
@@ -12,8 +13,12 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
+
+from icffi.toolchain.forks import importing
 
 LIMIT_BYTES = 10 << 30
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some NFS and Lustre mounts
 _HOUR = 3600
 _FOLDERS = ("libraries", "objects", "manifests", "sources", "received", "logs", "locks", "work")
 # ICFFI_CACHE may name a folder that also holds other people's files.
@@ -65,8 +70,18 @@ def _entries(cache: Path) -> Iterator[tuple[float, int, Path]]:
                 yield min(map(_idle_seconds, files)), sum(max(file.st_size, 4096) for file in files), path
 
 
+def _claim(file: BinaryIO, path: Path) -> None:
+    """Raises OSError if the file may be in use. With no locks, nothing tells whether a library is loaded."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno not in NO_LOCKS or path.suffix == ".so":
+            raise
+
+
 def _remove_if_idle(path: Path) -> bool:
-    import shutil
+    with importing("shutil"):
+        import shutil
 
     with suppress(OSError):  # It is in use, or gone.
         if path.is_dir():  # No build takes a day, so this one was killed.
@@ -75,7 +90,7 @@ def _remove_if_idle(path: Path) -> bool:
                 return True
             return False
         with open(path, "r+b", buffering=0) as file:  # NFS gives an exclusive lock only to a writer.
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _claim(file, path)
             if _idle_seconds(os.fstat(file.fileno())) > _HOUR:
                 path.unlink()
                 return True

@@ -7,13 +7,15 @@ from pathlib import Path
 from icffi.errors import BuildError
 from icffi.toolchain import cache
 from icffi.toolchain.compiler import which
+from icffi.toolchain.forks import importing
 
 _DEVICES = Path("/dev")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def _ask_driver() -> str:
-    from icffi.toolchain import process
+    with importing("process"):
+        from icffi.toolchain import process
 
     program = which("nvidia-smi") or "/usr/lib/wsl/lib/nvidia-smi"
     return process.run([program, "--query-gpu=compute_cap", "--format=csv,noheader"])

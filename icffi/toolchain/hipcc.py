@@ -5,6 +5,7 @@ icffi chose; the user's paths and defines reach Clang in a configuration file.
 """
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,18 +21,12 @@ from icffi.toolchain.compiler import (
     environment,
     link_arguments,
     stamp,
+    strip_flags,
     which,
 )
 from icffi.toolchain.host import common_arguments
 
 _DEFAULT = ("gfx90a",)
-_VARIABLES = (
-    "ROCM_PATH",
-    "HIP_PATH",
-    "HIP_CLANG_PATH",
-    "HIPCC_COMPILE_FLAGS_APPEND",
-    "HIPCC_LINK_FLAGS_APPEND",
-)
 _HEADERS = {
     "cuda_runtime.h": "hip/hip_runtime.h",
     "cuda_runtime_api.h": "hip/hip_runtime.h",
@@ -47,6 +42,17 @@ def _warp_size(arch: str) -> int:
 
 
 class Hipcc(Compiler):
+    variables = (
+        "ROCM_PATH",
+        "HIP_PATH",
+        "HIP_CLANG_PATH",
+        "HIP_DEVICE_LIB_PATH",
+        "DEVICE_LIB_PATH",
+        "HIPCC_COMPILE_FLAGS_APPEND",
+        "HIPCC_LINK_FLAGS_APPEND",
+        "CCC_OVERRIDE_OPTIONS",
+    )
+
     def __init__(self) -> None:
         chosen = os.environ.get("ICFFI_HIPCC")
         rocm = os.environ.get("ROCM_PATH", "/opt/rocm")
@@ -67,7 +73,7 @@ class Hipcc(Compiler):
         return chosen
 
     def identity(self) -> Sequence[str]:
-        return [stamp(self.path), *environment(*_VARIABLES)]
+        return [stamp(self.path), *environment(*self.variables)]
 
     def system_folders(self) -> Sequence[Path]:
         root = self.path.resolve().parent.parent
@@ -75,7 +81,7 @@ class Hipcc(Compiler):
 
     def _run(
         self, arguments: Sequence[str], users: Sequence[str | Path], settings: Settings, work: Path
-    ) -> None:
+    ) -> str:
         from icffi.toolchain import process
 
         write_response_file(work / "user.cfg", users)
@@ -86,9 +92,17 @@ class Hipcc(Compiler):
             *arguments,
         ]
         # Where nvcc is installed too, hipcc would otherwise build for NVIDIA.
-        process.run(
-            [self.path, *command, *(["-fgpu-rdc"] if settings.rdc else [])], work, {"HIP_PLATFORM": "amd"}
-        )
+        variables = {"HIP_PLATFORM": "amd"}
+        # Each pass writes its own dependency file over the last one's, but adds to this list.
+        variables |= {"CC_PRINT_HEADERS": "1", "CC_PRINT_HEADERS_FILE": "headers.txt"}
+        return process.run([self.path, *command, *(["-fgpu-rdc"] if settings.rdc else [])], work, variables)
+
+    def programs(self, settings: Settings) -> Sequence[str]:
+        from icffi.toolchain import process
+
+        steps = [str(self.path), "-###", f"--offload-arch={settings.arch[0]}", "-x", "hip", os.devnull]
+        listing = process.run(steps, env={"HIP_PLATFORM": "amd"})
+        return re.findall(r'^ "(/[^"]+)"', listing, re.MULTILINE)
 
     def version(self) -> str:
         from icffi.toolchain import process
@@ -108,10 +122,14 @@ class Hipcc(Compiler):
         users: list[str | Path] = ["-Icuda", "-include", INCLUDE / "icffi/hip.h", *common_arguments(settings)]
         users += [f"-DICFFI_HIP_WARP_SIZE={_warp_size(settings.arch[0])}"]
         flags = ["-std=c++20", "-Wno-c++11-narrowing", "-Wno-unused-result", *HOST_FLAGS]
+        flags += ["-Xarch_host", "-gdwarf-4"]  # for debug_info.py
         self._run([*flags, "-MD", "-MF", "unit.d", "-c", unit, "-o", output.name], users, settings, work)
-        return process.read_depfile(work / "unit.d")
+        lines = os.fsdecode((work / "headers.txt").read_bytes()).splitlines()
+        of_all_passes = {os.path.join(work, re.sub(r"\\(.)", r"\1", line)) for line in lines}
+        return [*of_all_passes, *process.read_depfile(work / "unit.d")]
 
-    def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> None:
+    def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> str:
         users: list[str | Path] = [*objects, *common_arguments(settings), *link_arguments(settings)]
         mode = ["--hip-link"] if settings.rdc else []
-        self._run(["-shared", *mode, *LINK_FLAGS, "-o", output.name], users, settings, output.parent)
+        flags = ["-shared", *mode, *LINK_FLAGS, *strip_flags(settings)]
+        return self._run([*flags, "-o", output.name], users, settings, output.parent)

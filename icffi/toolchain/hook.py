@@ -1,5 +1,6 @@
 """The setuptools hook that compiles a package's kernel folders into its wheel."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Unpack
@@ -12,9 +13,14 @@ from setuptools.errors import CompileError
 from icffi.errors import BuildError
 from icffi.toolchain.builder import write_library
 from icffi.toolchain.nvcc import PORTABLE
-from icffi.toolchain.options import CONFIG_NAME, BuildOptions, resolve
+from icffi.toolchain.options import BuildOptions, config_folder, resolve
+from icffi.toolchain.sources import CONFIG_NAME
 
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".inl")
+
+
+def _is_source(path: Path) -> bool:
+    return path.suffix.lower() in _SOURCE_SUFFIXES
 
 
 class _BuildKernels(Command):
@@ -51,8 +57,14 @@ class _BuildKernels(Command):
 
     def get_source_files(self) -> list[str]:
         """What an sdist must carry."""
-        files = (path for folder in self.libraries.values() for path in sorted(Path(folder).rglob("*")))
-        return [str(path) for path in files if path.suffix in _SOURCE_SUFFIXES or path.name == CONFIG_NAME]
+        files = set()
+        for source in map(Path, self.libraries.values()):
+            folder = source if source.is_dir() else source.parent
+            files |= {path for path in folder.rglob("*") if path.name == CONFIG_NAME or _is_source(path)}
+            # One in a folder above, whose `sources` lists these files.
+            above = {config_folder(str(path)) for path in folder.glob("*") if _is_source(path)}
+            files |= {Path(os.path.relpath(each / CONFIG_NAME)) for each in above if each}
+        return sorted(map(str, files))
 
 
 class _Build(setuptools_build):

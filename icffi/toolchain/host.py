@@ -2,17 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 from icffi.errors import BuildError
 from icffi.paths import INCLUDE
 from icffi.toolchain.compiler import (
+    DEBUG_FLAGS,
     HOST_FLAGS,
     LINK_FLAGS,
     Compiler,
     Settings,
     environment,
+    host_programs,
     link_arguments,
     stamp,
     which,
@@ -24,7 +27,7 @@ _FLAGS = (
     *HOST_FLAGS,
     "-std=c++20",
     "-O2",
-    "-g1",  # lines for link errors and backtraces
+    *DEBUG_FLAGS,
     "-fno-gnu-unique",
     # Kernels reinterpret memory freely and let integers wrap, and nvcc lets them.
     "-fno-strict-aliasing",
@@ -51,29 +54,65 @@ _NVCC_OPTIONS = {
     "--pre-include": "-include",
     "-L": "-L",
     "--library-path": "-L",
+    "--library": "-l",
+    "-Xlinker": "-Xlinker",
+    "--linker-options": "-Xlinker",
     "-Xcompiler": "",
     "--compiler-options": "",
 }
+_OPTIONS_FILE = re.compile(r"(?:-optf|--options-file)(?:=|$)(.*)")
+_LIBRARY_OPTION = re.compile(
+    r"-l(?!(?:ineinfo|ink|ib|to|toir|dir(?:=.*)?)$)"
+)  # Those are nvcc's own options.
+_LINKER_INPUT = re.compile(r"/.*\.(?:a|o|so[.\d]*)")
 _DEVICE_PASS_MACROS = ("__CUDA_ARCH__", "NV_IF_TARGET", "NV_IF_ELSE_TARGET", "NV_DISPATCH_TARGET")
 
 
-def common_arguments(settings: Settings) -> list[str]:
-    """The user's defines, folders and flags, as GCC and Clang spell them. Flags that only tune nvcc go."""
+def _with_options_files(flags: Sequence[str], within: Sequence[str] = ()) -> Iterator[str]:
+    """The flags, with the contents of each of nvcc's options files in place of its name."""
+    from icffi.toolchain.flag_paths import split_words
+
+    words = iter(flags)
+    for word in words:
+        if not (option := _OPTIONS_FILE.match(word)):
+            yield word
+            continue
+        for path in (option[1] or next(words, "")).split(","):
+            if path in within or not os.path.isabs(path) or not os.path.isfile(path):
+                raise BuildError(f"the options file {path!r} must be a file's full path, and not name itself")
+            yield from _with_options_files(split_words(os.fsdecode(Path(path).read_bytes())), [*within, path])
+
+
+def _translated(flags: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """GCC's option, which may be empty, and its value. Flags that only tune nvcc go."""
+    words = _with_options_files(flags)
+    for flag in words:
+        options = (option for option in _NVCC_OPTIONS if flag.startswith(option))
+        if option := next(options, "-l" if _LIBRARY_OPTION.match(flag) else None):
+            spelling = _NVCC_OPTIONS.get(option, option)
+            for value in (flag.removeprefix(option).removeprefix("=") or next(words, "")).split(","):
+                is_list = spelling in ("", "-Xlinker")
+                yield from ((spelling, word) for word in (value.split() if is_list else [value]))
+        elif _LINKER_INPUT.fullmatch(flag):
+            yield "-Xlinker", flag
+
+
+def common_arguments(
+    settings: Settings, skip_library: Callable[[str], bool] = lambda name: False
+) -> list[str]:
+    """The user's defines, folders and flags, as GCC and Clang spell them."""
     given = [*(f"-D{define}" for define in settings.defines), *(f"-I{folder}" for folder in settings.include)]
-    flags = iter(settings.flags)
-    for flag in flags:
-        if option := next((option for option in _NVCC_OPTIONS if flag.startswith(option)), None):
-            values = (flag.removeprefix(option).removeprefix("=") or next(flags, "")).split(",")
-            spelling = _NVCC_OPTIONS[option]
-            given += [word for value in values for word in ([spelling, value] if spelling else value.split())]
+    for option, value in _translated(settings.flags):
+        if not (option in ("-l", "-Xlinker") and skip_library(value.removeprefix("-l"))):
+            given += [option, value] if option else [value]
     return given
 
 
-def _run(command: Sequence[str | Path], work: Path) -> None:
+def _run(command: Sequence[str | Path], work: Path) -> str:
     from icffi.toolchain import process
 
     # Under `icffi sanitize` the compiler would itself run under the sanitizer, at half the speed.
-    process.run(command, work, {"LD_PRELOAD": ""} if os.environ.get(SANITIZE) else None)
+    return process.run(command, work, {"LD_PRELOAD": ""} if os.environ.get(SANITIZE) else None)
 
 
 def _device_pass_tests(arguments: Sequence[str | Path], work: Path) -> Iterator[tuple[str, int, str]]:
@@ -106,6 +145,9 @@ class HostCompiler(Compiler):
 
     def system_folders(self) -> Sequence[Path]:
         return [self._cuda_include]
+
+    def programs(self, settings: Settings) -> Sequence[str]:
+        return host_programs(self.path)
 
     def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
         from icffi.toolchain import process, rewrite
@@ -143,8 +185,21 @@ class HostCompiler(Compiler):
                 remedy = "Say what it should run, with #ifdef ICFFI_TARGET_CPU ahead of this test"
                 raise unsupported(file, line, f"code that depends on {macro}", remedy)
 
-    def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> None:
-        sanitizer = ["-fsanitize=address"] if self._sanitizes else []
-        libraries = [*common_arguments(settings), "-Wl,--as-needed", *link_arguments(settings)]
-        command = [self.path, "-shared", "-pthread", *LINK_FLAGS, *sanitizer, "-o", output, *objects]
-        _run([*map(str, command), *libraries], output.parent)
+    def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> str:
+        from icffi.toolchain import gpu_libraries, link_report, process
+
+        work = output.parent
+        # One icffi.toml serves every target, so it may name CUDA's libraries for files that are left out.
+        settings = settings._replace(link=tuple(filterfalse(gpu_libraries.is_named, settings.link)))
+        flags = common_arguments(settings, skip_library=gpu_libraries.is_named)
+        command: list[str | Path] = [self.path, "-shared", "-pthread", *LINK_FLAGS, "-o", output, *objects]
+        # The debug info stays, for backtraces. Every load reads the whole file, so it is kept small.
+        command += ["-fsanitize=address"] if self._sanitizes else ["-Wl,--compress-debug-sections=zlib"]
+        try:
+            report = _run([*command, "-Wl,--as-needed", *link_arguments(settings), *flags], work)
+        except process.ToolError as error:
+            gpu_libraries.refuse_undefined_call(error.output)
+            raise
+        if settings.link or settings.flags:
+            gpu_libraries.refuse_linked(output, link_report.files_named(report), _run(["ldd", output], work))
+        return report

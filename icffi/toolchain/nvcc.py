@@ -14,20 +14,27 @@ from icffi.toolchain import gpus
 from icffi.toolchain.argument_files import include_line, write_response_file
 from icffi.toolchain.cache import digest
 from icffi.toolchain.compiler import (
+    DEBUG_FLAGS,
     HOST_FLAGS,
     LINK_FLAGS,
     Compiler,
     Settings,
     environment,
+    host_programs,
     link_arguments,
     stamp,
+    strip_flags,
     which,
 )
 from icffi.toolchain.toolkit import find_nvcc
 
 PORTABLE = ("sm_80", "sm_90")
 _OLDEST = 80
-_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS")
+_PROGRAMS = (
+    *(f"bin/{name}" for name in ("nvcc", "nvcc.profile", "cudafe++", "ptxas", "fatbinary", "nvlink")),
+    "nvvm/bin/cicc",
+    "nvvm/libdevice/libdevice.10.bc",
+)
 # 20044: without rdc, an `extern __constant__` would silently become a second variable.
 _FLAGS = ("-std=c++20", "-O3", "--diag-error=20044")
 
@@ -56,6 +63,18 @@ def _headers_read(work: Path) -> set[str]:
 
 
 class Nvcc(Compiler):
+    variables = (
+        "NVCC_PREPEND_FLAGS",
+        "NVCC_APPEND_FLAGS",
+        "NVCC_CCBIN",
+        # nvcc.profile adds to these, and does not replace them.
+        "CUDAFE_FLAGS",
+        "PTXAS_FLAGS",
+        "INCLUDES",
+        "SYSTEM_INCLUDES",
+        "LIBRARIES",
+    )
+
     def __init__(self) -> None:
         self.path = find_nvcc()
         self._bin: str | None = None
@@ -75,7 +94,7 @@ class Nvcc(Compiler):
         return tuple(sorted(chosen, key=lambda arch: (capability(arch), arch))) or PORTABLE
 
     def identity(self) -> Sequence[str]:
-        return [stamp(self.path), str(which("gcc")), str(which("g++")), *environment(*_VARIABLES)]
+        return [stamp(self.path), str(which("gcc")), str(which("g++")), *environment(*self.variables)]
 
     def version(self) -> str:
         from icffi.toolchain import process
@@ -104,14 +123,14 @@ class Nvcc(Compiler):
     def system_folders(self) -> Sequence[Path]:
         return [self._root / name for name in ("bin", "include", "nvvm", "targets")]
 
-    def _programs(self, flags: Sequence[str]) -> list[str]:
-        """The programs behind nvcc. They are reported as inputs, so replacing one rebuilds."""
-        words = [*os.environ.get("NVCC_PREPEND_FLAGS", "").split(), *flags]
+    def programs(self, settings: Settings) -> Sequence[str]:
+        words = [*os.environ.get("NVCC_PREPEND_FLAGS", "").split(), *settings.flags]
         text = "\n".join([*words, *os.environ.get("NVCC_APPEND_FLAGS", "").split()])
         chosen = re.findall(r"^(?:-ccbin|--compiler-bindir)[=\n](.+)", text, re.MULTILINE)
         host = chosen[-1] if chosen else os.environ.get("NVCC_CCBIN", "gcc")
-        names = [str(self._root / name) for name in ("bin/nvcc", "bin/ptxas", "nvvm/bin/cicc")]
-        return [str(path) for name in (*names, host, f"{host}/gcc") if (path := which(name))]
+        drivers = [str(path) for name in (host, f"{host}/gcc") if (path := which(name))]
+        behind = [program for driver in drivers for program in host_programs(driver)]
+        return [*(str(self._root / name) for name in _PROGRAMS), *drivers, *behind]
 
     def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
         from icffi.toolchain import nvcc_overlap
@@ -125,7 +144,7 @@ class Nvcc(Compiler):
         # The host compiler's last pass, which lacks __CUDACC__, reads text that is already expanded.
         (work / "defines.h").write_bytes(os.fsencode(f"#ifdef __CUDACC__\n{defines}#endif\n"))
         folders = (f"-I{folder}" for folder in settings.include)
-        write_response_file(work / "host.rsp", [*HOST_FLAGS, "-include", "defines.h", *folders])
+        write_response_file(work / "host.rsp", [*HOST_FLAGS, *DEBUG_FLAGS, "-include", "defines.h", *folders])
         flags = [*_FLAGS, *gencode(settings.arch), *settings.flags]
         if '"' not in "".join((str(source), *settings.include)):  # ptxas cannot read such a file's name
             flags.insert(0, "-lineinfo")
@@ -140,18 +159,20 @@ class Nvcc(Compiler):
             raise BuildError(
                 "icffi cannot tell which headers nvcc read: remove --keep-dir or -P from its flags"
             )
-        return [*headers, *self._programs(settings.flags)]
+        return list(headers)
 
-    def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> None:
+    def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> str:
         work = output.parent
         names = [f"{index}.o" for index in range(len(objects))]
         for name, path in zip(names, objects, strict=True):
             (work / name).symlink_to(path)
         folders = [self._root / "lib64", self._root / "lib"]  # the wheels' nvcc does not look in its own lib
         libraries = [*link_arguments(settings, folders), *(f"-L{folder}" for folder in folders)]
-        write_response_file(work / "host.rsp", [*LINK_FLAGS, "-Wl,--exclude-libs,ALL"])
+        write_response_file(
+            work / "host.rsp", [*LINK_FLAGS, *strip_flags(settings), "-Wl,--exclude-libs,ALL"]
+        )
         # nvcc puts -Xlinker's argument after the objects, where the host compiler expands it.
         write_response_file(work / "libraries.rsp", ["--as-needed", *libraries])
         mode = [*gencode(settings.arch), "-Xcompiler=-fPIC"] if settings.rdc else ["--no-device-link"]
         files = ["-o", output.name, *names, "-Xcompiler=@host.rsp", "-Xlinker=@libraries.rsp"]
-        self._run(["-shared", "--cudart=static", *mode, *files, *settings.flags], work)
+        return self._run(["-shared", "--cudart=static", *mode, *files, *settings.flags], work)

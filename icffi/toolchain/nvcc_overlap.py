@@ -15,8 +15,17 @@ from typing import NamedTuple
 
 from icffi.toolchain import process
 
-_CORES = threading.Semaphore(len(os.sched_getaffinity(0)))  # for all files together, which bounds memory
 _MAKES_ID = " --gen_module_id_file "
+_cores: threading.Semaphore  # for all files together, which bounds memory
+
+
+def _free_all_cores() -> None:
+    global _cores
+    _cores = threading.Semaphore(len(os.sched_getaffinity(0)))
+
+
+_free_all_cores()
+os.register_at_fork(after_in_child=_free_all_cores)  # A child lacks the threads that would give them back.
 
 
 class Plan(NamedTuple):
@@ -49,7 +58,7 @@ def read_plan(dryrun: str) -> Plan | None:
 
 def run_plan(plan: Plan, work: Path, module_id: str) -> None:
     def run(steps: list[str]) -> None:
-        with _CORES:
+        with _cores:
             for step in steps:
                 process.run(["/bin/sh", "-c", step], work, plan.variables)  # as nvcc does
 

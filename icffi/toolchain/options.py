@@ -9,14 +9,16 @@ from typing import Any, NamedTuple, TypeAlias, TypedDict
 from icffi.errors import BuildError
 from icffi.paths import INCLUDE
 from icffi.toolchain.compiler import TARGETS, Settings
+from icffi.toolchain.forks import importing
+from icffi.toolchain.sources import CONFIG_NAME, Configs, is_source, sources_and_config
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = StrPath | Sequence[StrPath]
 TargetChoice: TypeAlias = Callable[[str | None, str | None], str]  # from the keyword's and icffi.toml's
 
-CONFIG_NAME = "icffi.toml"
 CONFIG_LIMIT = 1 << 20  # bytes
 ARCHITECTURE = r"sm_[1-9][0-9]{1,2}[af]?|gfx[0-9a-f]+(:\w+[+-])*"
+_RELATIVE_FOLDER = r"""^(?:-L|-isystem|--(?:include-path|system-include|library-path))[=\n]?([^-/="'\n].*)"""
 
 
 class BuildOptions(TypedDict, total=False):
@@ -40,7 +42,8 @@ class Request(NamedTuple):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word."""
-    import difflib
+    with importing("difflib"):
+        import difflib
 
     choices = list(choices)
     close = difflib.get_close_matches(word, choices, 1)
@@ -124,7 +127,8 @@ def _checked(options: Mapping[str, object], keys: Sequence[str]) -> dict[str, An
 
 def parse_config(data: bytes) -> dict[str, Any]:
     """The checked contents of an icffi.toml. Any bytes give either a result or a BuildError."""
-    import tomllib
+    with importing("tomllib"):
+        import tomllib
 
     if len(data) > CONFIG_LIMIT:
         raise BuildError(f"it is larger than the limit of {CONFIG_LIMIT >> 20} MiB")
@@ -145,6 +149,11 @@ def _anchored(options: dict[str, Any], folder: Path) -> dict[str, Any]:
             folders.append(word[2:] or next(words, ""))
         else:
             flags.append(word)
+    if relative := re.search(_RELATIVE_FOLDER, "\n".join(flags), re.MULTILINE):
+        raise BuildError(
+            f"flags has the relative folder {relative[1]!r}, but the compiler runs elsewhere: "
+            "give its full path, or list it in `include` or `link_dirs`"
+        )
     anchored = {**options, "flags": tuple(flags)}
     for key, names in (("include", folders), ("link_dirs", options.get("link_dirs", ()))):
         anchored[key] = tuple(str(folder / name) for name in names)
@@ -171,21 +180,9 @@ def _read_config(folder: Path) -> dict[str, Any]:
         raise BuildError(f"{path}: {error}") from None
 
 
-def _folder_sources(folder: Path, patterns: Sequence[str] | None) -> list[str]:
-    # Names with a leading dot are editors' and macOS's side files; glob skips them too.
-    if patterns is None:
-        names = [name for name in os.listdir(folder) if name.endswith(".cu") and not name.startswith(".")]
-    else:
-        import glob
-
-        names = []
-        for pattern in patterns:
-            if not (found := glob.glob(pattern, root_dir=folder, recursive=True)):
-                raise BuildError(f"{folder / CONFIG_NAME}: sources has {pattern!r}, which matches no file")
-            names += found
-    if not names:
-        raise BuildError(f"{folder} has no .cu file; add one, or list `sources` in its {CONFIG_NAME}")
-    return [str(folder / name) for name in names]
+def config_folder(source: str) -> Path | None:
+    """The folder of a file's icffi.toml: the one beside it, else the nearest above if that lists the file."""
+    return Configs(_read_config).folder_of(source)
 
 
 def _own_target(target: str | None, configured: str | None) -> str:
@@ -193,25 +190,14 @@ def _own_target(target: str | None, configured: str | None) -> str:
 
 
 def resolve(source: Source, options: Mapping[str, Any], choose_target: TargetChoice = _own_target) -> Request:
-    """Find the sources and merge the keywords over the folder's icffi.toml."""
+    """Find the sources and merge the keywords over their icffi.toml."""
     paths = [str(Path(name).absolute()) for name in _texts("sources", source)]
-    config: dict[str, Any] = {}
     try:
-        if len(paths) == 1 and os.path.isdir(paths[0]):
-            folder = Path(paths[0]).resolve()
-            config = _read_config(folder)
-            paths = _folder_sources(folder, config.pop("sources", None))
+        paths, config = sources_and_config(paths, Configs(_read_config))
     except OSError as error:
         raise BuildError(f"cannot read {error.filename}: {error.strerror}") from error
     options = {**options, "target": choose_target(options.get("target"), config.get("target"))}
     given = _anchored(_checked(options, list(BuildOptions.__annotations__)), Path.cwd())
-    if not paths:
-        raise BuildError("there is nothing to build: the list of sources is empty")
-    for path in paths:
-        if not os.path.exists(path):
-            raise BuildError(f"{path} does not exist")
-        if not path.endswith(".cu") or not os.path.isfile(path):
-            raise BuildError(f"{path} is not a .cu file; give one folder, or any number of .cu files")
 
     merged = {**config, **given}
     for key in ("defines", "flags"):  # the later one wins
@@ -230,4 +216,4 @@ def is_built(source: Source) -> bool:
     if not isinstance(source, str | os.PathLike):
         return False
     path = Path(source)
-    return path.suffix != ".cu" and not path.is_dir()
+    return not is_source(path.name) and not path.is_dir()

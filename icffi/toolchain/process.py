@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from icffi.errors import BuildError
+from icffi.toolchain.forks import no_fork
 
 
 class ToolError(BuildError):
@@ -22,28 +23,43 @@ class ToolError(BuildError):
         return f"{self.command} failed:\n{self.output}"
 
 
-def run(command: Sequence[str | Path], work: Path | None = None, env: Mapping[str, str] | None = None) -> str:
-    """Run a program in the folder `work`, with no shell and with `env` added, and return what it printed."""
+def run(
+    command: Sequence[str | Path],
+    work: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    quiet: bool = False,
+) -> str:
+    """Run a program in the folder `work`, with no shell and with `env` added, and return what it printed.
+
+    With `quiet`, that leaves out its standard error.
+    """
     words = [str(word) for word in command]
     # Messages are parsed, so they must be in English. A killed compiler's files stay where they get swept.
     variables = {**os.environ, "LC_ALL": "C", **({"TMPDIR": "."} if work else {}), **(env or {})}
+    errors = subprocess.DEVNULL if quiet else subprocess.STDOUT
     try:
-        done = subprocess.run(
-            words,
-            cwd=work,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-            check=False,
-        )
+        with no_fork:
+            program = subprocess.Popen(
+                words,
+                cwd=work,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+            )
     except OSError as error:
         raise BuildError(f"cannot run {words[0]}: {error.strerror}") from None
-    if done.returncode:
-        raise ToolError(shlex.join(words), done.stdout or f"it ended with status {done.returncode}")
-    return done.stdout
+    with program:
+        try:
+            output = program.communicate()[0]
+        except BaseException:  # such as Ctrl-C
+            program.kill()
+            raise
+    if status := program.returncode:
+        raise ToolError(
+            shlex.join(words), output.decode(errors="replace") or f"it ended with status {status}"
+        )
+    return os.fsdecode(output)
 
 
 def read_depfile(depfile: Path) -> list[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from icffi.abi.parameter_text import unescape
 from icffi.errors import BuildError
+from icffi.toolchain import gpu_libraries
 
 _CPU = "::icffi::cpu::"
 _LINE_MARKER = re.compile(r'^# (\d+) "(.*)"([ \d]*)\n', re.MULTILINE)
@@ -32,7 +33,7 @@ _GPU_ONLY_HEADERS = {
     r"cooperative_groups(\.h|/.*)": "cooperative groups",
     r"cuda/ptx": "inline PTX (cuda::ptx)",
     r"cuda/(barrier|pipeline)|cuda_(awbarrier|pipeline)\w*\.h": "asynchronous copies and barriers",
-    r"(cublas|cufft|curand|cusolver|cusparse|cudnn|nccl)\w*\.h": "a GPU library",
+    r"(cublas|cufft|curand|cusolver|cusparse|cudnn|nccl|npp)\w*\.h": "a GPU library",
 }
 _INCLUDE_FOLDER = re.compile(r".*/include/(?:cccl/)?")
 
@@ -66,9 +67,18 @@ def _chunks(text: str) -> Iterator[_Chunk]:
 
 
 def _refuse_gpu_only_headers(chunks: list[_Chunk]) -> None:
+    library = None  # the last header of a GPU library, at any depth and on any include path
     # The marker that returns from a header gives the line after its #include.
     for header, includer in pairwise(chunks):
-        if "3" in header.flags and "2" in includer.flags and "3" not in includer.flags:
+        if "2" not in includer.flags:
+            continue
+        if gpu_libraries.HEADER.fullmatch(os.path.basename(header.file)):
+            library = os.path.basename(header.file)
+        if "3" in includer.flags or gpu_libraries.HEADER.fullmatch(os.path.basename(includer.file)):
+            continue
+        if library:
+            raise unsupported(includer.file, max(includer.line - 1, 1), f"a GPU library: <{library}>")
+        if "3" in header.flags:
             name = _INCLUDE_FOLDER.sub("", header.file)
             for pattern, construct in _GPU_ONLY_HEADERS.items():
                 if re.fullmatch(pattern, name):

@@ -1,44 +1,51 @@
 """Keeping one file's templates and inline functions apart from another's of the same name.
 
 A linker keeps one definition of each such name, so a dropped file could run another file's kernel. Here each
-file gets its own code and constants, which is right whether or not they were the same. Variables are shared
-only when their name comes from a header that the files have in common.
+file gets its own code and constants, which is right whether or not they were the same. A variable is one for
+the whole library, as in C++, so two different definitions of it are refused. The exception is a static in a
+function that two files each define: those are two functions, with a static each.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from icffi.abi.binary import Elf
 from icffi.errors import BuildError
 from icffi.toolchain import process
-from icffi.toolchain.only import read_code
+from icffi.toolchain.debug_info import DebugInfo, Place, is_static_in_function
 
-_SYMBOL_TABLE, _GROUP_SECTION = 2, 17
+_SYMBOL_TABLE, _ZEROS_SECTION, _GROUP_SECTION = 2, 8, 17
 _WRITABLE, _IN_GROUP = 0x1, 0x200
 _LOCAL = 0
 _CONSTANT = b".data.rel.ro"  # writable only until the loader has filled in its addresses
 _SHARED_PREFIXES = (b"icffi_", b"icffilib_", b"DW.ref.")
-# Outside any namespace, in icffi's, or in one of the runtime functions that the cpu target defines.
-_MAYBE_ICFFIS = re.compile(r"(?!_Z)|_Z(?:GV|T[HWVIS])?Z*N?K?\d+(?:icffi|cuda)")
-# In a mangled symbol a name follows its length. The other patterns are digits that mean something else.
-_MANGLED_PART = re.compile(r"[STA][0-9A-Z]*_|L[a-z]n?\d+E|[CD]\d|(?P<length>\d+)")
+# Every file has these from icffi's headers. Sharing them unasked spares most builds reading debug info.
+_ICFFIS_VARIABLE = re.compile(r"_Z(?:GV)?Z*NK?5icffi(?:6detail|3cpu)")
 
 
 class Unit(NamedTuple):
     object: Path
     source: str
-    own_files: frozenset[str]  # the source and the user's headers that it read
-    icffi_files: frozenset[str]
 
 
 class _Definition(NamedTuple):
     unit: int
     mergeable: bool
-    variable: bool
+    initial_value: tuple[int, bytes] | None  # a mergeable variable's size, and its bytes up to the last zeros
     kernel: bool
+
+
+class _Difference(NamedTuple):
+    name: str
+    first: Place
+    second: Place
+
+    def __str__(self) -> str:
+        return f"{self.name} is defined at {self.first} and again at {self.second}"
 
 
 def _definitions(index: int, unit: Unit, find_kernels: bool) -> Iterator[tuple[str, _Definition]]:
@@ -55,41 +62,53 @@ def _definitions(index: int, unit: Unit, find_kernels: bool) -> Iterator[tuple[s
             names_group = section.kind == _GROUP_SECTION
             if names_group or info >> 4 != _LOCAL:
                 mergeable = names_group or bool(section.flags & _IN_GROUP)
-                variable = bool(section.flags & _WRITABLE) and not section_name.startswith(_CONSTANT)
+                value = None
+                if mergeable and section.flags & _WRITABLE and not section_name.startswith(_CONSTANT):
+                    contents = b"" if section.kind == _ZEROS_SECTION else elf.contents(section)
+                    value = section.size, contents.rstrip(b"\0")
                 kernel = mergeable and any(name + b"\0" in text for text in strings)
-                yield name.decode(), _Definition(index, mergeable, variable, kernel)
+                yield name.decode(), _Definition(index, mergeable, value, kernel)
 
 
-def _identifiers(symbol: str) -> set[str]:
-    if not symbol.startswith("_Z"):
-        return {symbol}
-    names, at = set(), 0
-    while part := _MANGLED_PART.search(symbol, at):
-        at = part.end() + int(part["length"] or 0)
-        names.add(symbol[part.end() : at])
-    return names
+class _Clashes:
+    """Decides what becomes of a symbol that two files define."""
 
+    def __init__(self, units: Sequence[Unit]) -> None:
+        self._sources = [unit.source for unit in units]
+        self._debug_info = cache(lambda index: DebugInfo(units[index].object))
 
-class _Origins:
-    """Where a name comes from, going by the words in the files."""
+    def _difference(self, symbol: str, first: _Definition, second: _Definition) -> _Difference | None:
+        ours, theirs = (self._debug_info(each.unit).places(symbol) for each in (first, second))
+        names = (name for name in ours if theirs.get(name, ours[name]) != ours[name])
+        return next((_Difference(name, ours[name], theirs[name]) for name in names), None)
 
-    def __init__(self) -> None:
-        self._words: dict[str, set[str]] = {}
+    def _refusal(
+        self, symbol: str, first: _Definition, second: _Definition, kind: str, why: str
+    ) -> BuildError:
+        name = process.run(["c++filt", symbol]).strip()
+        files = f"{self._sources[first.unit]} and {self._sources[second.unit]}"
+        return BuildError(
+            f"{files} each define the {kind} {name}, and would both use the same one: {why}. "
+            "Rename one, put each in an unnamed namespace, or define it once in a header"
+        )
 
-    def _among(self, names: set[str], paths: Iterable[str]) -> set[str]:
-        found = set()
-        for path in paths:
-            if path not in self._words:
-                self._words[path] = set(re.findall(r"\w+", read_code(path)))
-            found |= names & self._words[path]
-        return found
+    def check_kernel(self, symbol: str, first: _Definition, second: _Definition) -> None:
+        """The device linker merges these, and there they cannot be renamed."""
+        if difference := self._difference(symbol, first, second):
+            raise self._refusal(symbol, first, second, "kernel", f"rdc is on, and {difference}")
 
-    def separate_names(self, symbol: str, first: Unit, second: Unit) -> set[str]:
-        """The parts of the symbol that each file spells for itself, with no header in common that does."""
-        common = first.own_files & second.own_files
-        names = _identifiers(symbol)
-        names -= self._among(names, common | first.icffi_files if _MAYBE_ICFFIS.match(symbol) else common)
-        return self._among(self._among(names, first.own_files - common), second.own_files - common)
+    def is_one_variable(self, symbol: str, first: _Definition, second: _Definition) -> bool:
+        if second.initial_value is None:
+            return False
+        if _ICFFIS_VARIABLE.match(symbol):
+            return True
+        if difference := self._difference(symbol, first, second):
+            if is_static_in_function(symbol):
+                return False
+            raise self._refusal(symbol, first, second, "variable", str(difference))
+        if first.initial_value not in (None, second.initial_value):
+            raise self._refusal(symbol, first, second, "variable", "its size or initial value differs")
+        return True
 
 
 def keep_apart(units: Sequence[Unit], work: Path, device_linked: bool) -> list[Path]:
@@ -99,29 +118,23 @@ def keep_apart(units: Sequence[Unit], work: Path, device_linked: bool) -> list[P
         for symbol, definition in _definitions(index, unit, device_linked):
             symbols[symbol].append(definition)
 
-    origins = _Origins()
+    clashes = _Clashes(units)
     renames = defaultdict(list)
     for symbol, definitions in symbols.items():
         # An ordinary definition keeps the name, else the first does: other files may refer to it.
         first, *others = sorted(definitions, key=lambda definition: definition.mergeable)
-        owners = [first.unit]
-        for index, mergeable, variable, kernel in others:
-            if not mergeable:  # the linker reports it
+        owners = [first]
+        for other in others:
+            if not other.mergeable:  # the linker reports it
                 continue
-            if kernel:  # the device linker merges these, and there they cannot be renamed
-                if names := origins.separate_names(symbol, units[first.unit], units[index]):
-                    raise BuildError(
-                        f"{units[first.unit].source} and {units[index].source} each define the kernel "
-                        f"{min(names, key=symbol.index)}, and with rdc both would run the same one. "
-                        "Rename one, make it static, or define it once in a header"
-                    )
+            if other.kernel:
+                clashes.check_kernel(symbol, first, other)
                 continue
-            sharers = (o for o in owners if not origins.separate_names(symbol, units[o], units[index]))
-            owner = next(sharers, index) if variable else index
-            if owner == index:
-                owners.append(index)
-            if owner != first.unit:
-                renames[index].append(f"{symbol} {symbol}.{owner}\n")
+            owner = next((each for each in owners if clashes.is_one_variable(symbol, each, other)), other)
+            if owner is other:
+                owners.append(other)
+            if owner is not first:
+                renames[other.unit].append(f"{symbol} {symbol}.{owner.unit}\n")
     return [_renamed(unit, renames[index], work / f"apart{index}.o") for index, unit in enumerate(units)]
 
 

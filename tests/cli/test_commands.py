@@ -162,3 +162,9 @@ def test_reading_a_library_does_not_wait_for_numpy(library, command):
     done = run(sys.executable, "-X", "importtime", "-m", "icffi", command, library, check=True)
     assert "icffi.abi.dtypes" in done.stderr
     assert "numpy" not in done.stderr
+
+
+def test_a_built_library_refuses_build_options(tmp_path):
+    result = icffi_command("verify", tmp_path / "built.so", "-D", "TILE=32")
+    assert result.exit_code == 2
+    assert "already built, so the option `defines` cannot apply" in result.output

@@ -2,13 +2,19 @@
 
 import ctypes
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
+import pytest
+
 from icffi.toolchain import process
-from icffi.toolchain.compiler import HOST_FLAGS, LINK_FLAGS, Compiler, link_arguments
+from icffi.toolchain.compiler import DEBUG_FLAGS, HOST_FLAGS, LINK_FLAGS, Compiler, link_arguments
 from icffi.toolchain.toolkit import find_nvcc
 
 EXPORT = 'extern "C" __attribute__((visibility("default")))'
+NEEDS_HIPCC = pytest.mark.skipif(not shutil.which("hipcc"), reason="hipcc is not installed")
+TARGETS = ["cpu", "cuda", pytest.param("hip", marks=NEEDS_HIPCC)]
 
 
 def write(path, text):
@@ -28,6 +34,19 @@ def call(library, name="value"):
 
 def script(path, body):
     write(path, f"#!/bin/sh\n{body}\n").chmod(0o755)
+    return path
+
+
+def make_object(path, number, name="other"):
+    """An object whose one function returns the number."""
+    source = write(path.with_suffix(".c"), f"int {name}(void) {{ return {number}; }}")
+    subprocess.run(["gcc", "-fPIC", "-c", source, "-o", path], check=True)
+    return path
+
+
+def make_archive(path, number, name="other"):
+    member = make_object(path.with_suffix(".o"), number, name)
+    subprocess.run(["ar", "rc", path, member], check=True)
     return path
 
 
@@ -57,9 +76,15 @@ class Gcc(Compiler):
         self.compiled.append(source.name)
         flags = [*(f"-D{define}" for define in settings.defines), *(f"-I{path}" for path in settings.include)]
         files = ["-c", "-x", "c++", source, "-o", output, "-MD", "-MF", "unit.d"]
-        process.run([self.path, "-std=c++20", *HOST_FLAGS, *flags, *settings.flags, *files], output.parent)
+        process.run(
+            [self.path, "-std=c++20", *HOST_FLAGS, *DEBUG_FLAGS, *flags, *settings.flags, *files],
+            output.parent,
+        )
         self.after_compile()
         return process.read_depfile(output.parent / "unit.d")
 
     def link(self, objects, output, settings):
-        process.run([self.path, "-shared", *LINK_FLAGS, *objects, *link_arguments(settings), "-o", output])
+        libraries = [*link_arguments(settings), *settings.flags]
+        return process.run(
+            [self.path, "-shared", *LINK_FLAGS, *objects, *libraries, "-o", output], output.parent
+        )

@@ -1,24 +1,60 @@
 import contextlib
+import io
 import os
+import shutil
+import struct
 import subprocess
+import sysconfig
+import zlib
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
-from toolchain.support import write
+from toolchain.support import call, write
 
+import icffi
 from icffi.abi import binary
 from icffi.errors import LoadError
 
+TEXT = 'const char* icffilib_describe() { return "mark"; } int value() { return 0x12345678; }'
+RUN_PATH = "-Wl,-rpath=/where/the/builder/kept/its/libraries"
+REWRITES = [
+    "patchelf --set-rpath $ORIGIN",
+    "patchelf --set-rpath /where/the/builder/kept/its/Libraries",
+    "patchelf --force-rpath --set-rpath $ORIGIN/../a/longer/path/than/the/one/that/the/builder/had",
+    "patchelf --remove-rpath",
+    "patchelf --shrink-rpath",
+    "patchelf --remove-needed libm.so.6",
+    "patchelf --replace-needed libm.so.6 libc.so.6",
+    "patchelf --add-needed libdl.so.2",
+    "patchelf --set-soname libmine-0123abcd.so",
+    "strip",
+    "strip --strip-unneeded; patchelf --remove-rpath; patchelf --set-rpath $ORIGIN",
+]
 
-def compile_c(folder, text, mode="-shared"):
-    subprocess.run(["gcc", mode, "-fPIC", write(folder / "a.c", text), "-o", folder / "a.so"], check=True)
+
+def compile_c(folder, text, *flags):
+    command = ["gcc", *(flags or ["-shared"]), "-fPIC", write(folder / "a.c", text), "-o", folder / "a.so"]
+    subprocess.run(command, check=True)
     return folder / "a.so"
+
+
+def seal_without_sections(path):
+    """As the first release did."""
+    data = path.read_bytes()
+    path.write_bytes(data + struct.pack("<8sQI", b"icffiend", len(data), zlib.crc32(data)))
+
+
+def rewrite(path, commands):
+    folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    for program, *arguments in map(str.split, commands.split(";")):
+        found = shutil.which(program, path=folders) or pytest.skip(f"{program} is not installed")
+        subprocess.run([found, *arguments, path], check=True)
 
 
 @pytest.fixture(scope="module")
 def sealed(tmp_path_factory):
-    path = compile_c(tmp_path_factory.mktemp("binary"), 'const char* icffilib_describe() { return "mark"; }')
+    path = compile_c(tmp_path_factory.mktemp("binary"), TEXT)
     binary.seal(path)
     return path.read_bytes()
 
@@ -69,6 +105,51 @@ def test_a_foreign_file(tmp_path, text, mode, message):
         binary.check(compile_c(tmp_path, text, mode))
 
 
+@pytest.mark.parametrize("seal", [binary.seal, seal_without_sections])
+@pytest.mark.parametrize("run_path", [[], [RUN_PATH]], ids=["plain", "run path"])
+@pytest.mark.parametrize("commands", REWRITES)
+def test_a_library_that_a_packaging_tool_has_rewritten_loads(tmp_path, commands, run_path, seal):
+    path = compile_c(tmp_path, TEXT, "-shared", "-Wl,--no-as-needed", "-lm", *run_path)
+    seal(path)
+    rewrite(path, commands)
+    binary.check(path)
+    assert call(path) == 0x12345678
+    if seal is binary.seal:
+        data = path.read_bytes()
+        code = data.replace(b"\x78\x56\x34\x12", b"\x79\x56\x34\x12").replace(b"mark", b"mork")
+        for damaged in (code, data[:5000]):
+            with pytest.raises(LoadError, match="damaged"):
+                check(tmp_path, damaged)
+
+
+def test_a_library_with_only_a_seal_is_still_checked(tmp_path):
+    seal_without_sections(path := compile_c(tmp_path, TEXT))
+    with pytest.raises(LoadError, match="checksum"):
+        check(tmp_path, path.read_bytes().replace(b"mark", b"mork"))
+
+
+def test_conda_may_replace_its_prefix_in_a_patched_library(tmp_path):
+    binary.seal(
+        path := compile_c(tmp_path, TEXT.replace("mark", "/h_env_placehold/a.h"), "-shared", RUN_PATH)
+    )
+    rewrite(path, REWRITES[0])
+    check(tmp_path, path.read_bytes().replace(b"/h_env_placehold/a.h", b"/env/a.h".ljust(20, b"\0")))
+    assert call(tmp_path / "b.so") == 0x12345678
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_a_built_library_loads_after_patchelf(tmp_path, target):
+    source = write(
+        tmp_path / "a.cu", "#include <icffi.h>\nICFFI_KERNEL(a)(icffi::LaunchParams) { return cudaSuccess; }"
+    )
+    built = icffi.build(
+        source, tmp_path / "a.so", target=target, arch="sm_80", flags=["-Xlinker", "-rpath=/a/long/path"]
+    )
+    for number, commands in enumerate([REWRITES[0], REWRITES[2], REWRITES[-1]]):
+        rewrite(copy := shutil.copy(built, tmp_path / f"{number}.so"), commands)
+        assert icffi.load(copy).names == ["a"]
+
+
 def test_what_is_no_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for name, message in [("missing", "does not exist"), (".", "is not a file"), ("pipe", "is not a file")]:
@@ -80,6 +161,11 @@ def test_what_is_no_file(tmp_path):
 @given(at=st.integers(-2000, -21) | st.integers(0, 1200), bits=st.integers(1, 255))
 def test_any_changed_byte_is_a_load_error(sealed, tmp_path_factory, at, bits):
     folder = tmp_path_factory.getbasetemp()
+    tables = binary.Elf(io.BytesIO(sealed)).sections_by_name()
+    edited_by_patchelf = (
+        tables[name] for name in (b".dynstr", b".gnu.version", b".dynamic") if name in tables
+    )
+    assume(not any(0 <= at % len(sealed) - each.offset < each.size for each in edited_by_patchelf))
     data = bytearray(sealed)
     data[at] ^= bits
     with pytest.raises(LoadError):

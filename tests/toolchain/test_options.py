@@ -3,14 +3,17 @@ import re
 from unittest.mock import Mock
 
 import pytest
+from abi.support import icffi_command
 from hypothesis import given
 from hypothesis import strategies as st
-from toolchain.support import write
+from setuptools import Distribution
+from toolchain.support import call, returning, write
 
 import icffi
 from icffi.errors import BuildError
 from icffi.paths import INCLUDE
 from icffi.toolchain.compiler import Settings
+from icffi.toolchain.hook import with_kernels
 from icffi.toolchain.options import CONFIG_LIMIT, BuildOptions, parse_config, resolve
 
 CONFIG = """
@@ -102,6 +105,48 @@ def test_a_load_and_a_build_each_read_the_file_once(tmp_path, monkeypatch):
     assert parse.call_count == 2
 
 
+@pytest.mark.parametrize("source", ["ignored.cu", "src/a.cu", "src", ["src/deep/b.cu", "ignored.cu"]])
+def test_the_file_applies_to_sources_beside_it_and_to_those_that_it_lists(project, monkeypatch, source):
+    monkeypatch.chdir(project)
+    request = resolve(source, {})
+    assert request.settings == resolve(project, {}).settings
+    assert len(request.sources) == (2 if isinstance(source, list) else 1)
+
+
+def test_the_file_does_not_apply_to_other_folders_below_it(project):
+    assert resolve(write(project / "other/c.cu", ""), {}).settings.defines == ()
+
+
+def test_files_with_different_options_are_refused(project):
+    sources = [project / "ignored.cu", write(project / "other/c.cu", "")]
+    write(project / "other/icffi.toml", "defines = { TILE = 8 }")
+    with pytest.raises(BuildError, match=r"icffi\.toml and .*other/icffi\.toml give these files different"):
+        resolve(sources, {})
+
+
+def test_every_route_builds_one_file_with_the_options_beside_it(tmp_path, monkeypatch):
+    text = "#include <icffi.h>\n#ifndef K\n#define K 1\n#endif\n" + returning("K")
+    source = write(tmp_path / "kernels/A.CU", text)
+    write(tmp_path / "kernels/icffi.toml", 'target = "cpu"\ndefines = { K = 7 }')
+    monkeypatch.delenv("ICFFI_TARGET", raising=False)
+    monkeypatch.chdir(tmp_path)
+    assert icffi_command("build", source, "-o", "command.so").exit_code == 0
+    commands = with_kernels({"hook.so": "kernels/A.CU"})["cmdclass"]
+    hook = Distribution({"script_name": "setup.py", "cmdclass": commands})
+    step = hook.get_command_obj("build_kernels")
+    step.build_lib = "."
+    step.run()
+    assert step.get_source_files() == ["kernels/A.CU", "kernels/icffi.toml"]
+    loaded = [icffi.load(each).path for each in (source, [source], source.parent)]
+    built = [icffi.build(source, tmp_path / "a.so"), tmp_path / "command.so", tmp_path / "hook.so"]
+    assert [call(path) for path in (*loaded, *built)] == [7] * 6
+
+
+def test_a_folders_sources_may_have_any_case_of_suffix(tmp_path):
+    files = tuple(str(write(tmp_path / name, "")) for name in ("B.CU", "a.cu", "c.Cu"))
+    assert resolve(tmp_path, {}).sources == files
+
+
 def test_bad_sources_and_keywords(project):
     for source, options, message in [
         (project / "inc", {}, "has no .cu file"),
@@ -110,6 +155,8 @@ def test_bad_sources_and_keywords(project):
         ([project, project], {}, "give one folder"),
         ([], {}, "nothing to build"),
         (None, {}, "list of strings"),
+        (project, {"flags": ["-isystem", "inc"]}, "relative folder 'inc'"),
+        (project, {"flags": ["-Llib"]}, "relative folder 'lib'"),
         (project, {"archs": "sm_90"}, "did you mean 'arch'"),
     ]:
         with pytest.raises(BuildError, match=message):
