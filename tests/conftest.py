@@ -80,6 +80,11 @@ def torch():
 
 
 @pytest.fixture
+def jit_trace(torch):
+    return getattr(torch.jit, "trace", None) or pytest.skip("this torch has no jit.trace")
+
+
+@pytest.fixture
 def cupy():
     return pytest.importorskip("cupy")
 

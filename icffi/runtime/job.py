@@ -43,10 +43,10 @@ class Delivery:
     """Writes a job's host outputs, when the job is waited for or later work needs that memory."""
 
     def __init__(self, staging: Staging, ended: End) -> None:
-        self.staging: Staging | None = staging
+        self.staging: Any = staging
         self.ended, self.turn = ended, Turn()
         self.failure: Error | None = None
-        self.entries = defer(staging.spans, self)
+        self.entries = defer(self.staging.spans, self)
 
     def has_ended(self) -> bool:
         return not self.turn.is_taken() and self.ended.event.ends_within(0)

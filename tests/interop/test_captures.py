@@ -159,7 +159,8 @@ def test_memory_of_another_context_is_refused(lib, cupy, run_python):
             __dlpack__, __dlpack_device__ = theirs.__dlpack__, theirs.__dlpack_device__
 
         uses = [lambda each=each: lib.saxpy(own, each, 1.0) for each in (theirs, Interface(), Capsule())]
-        uses += [lambda: icffi.from_dlpack(theirs), lambda: icffi.DevicePointer(theirs.data.ptr, 4, "float32")]
+        uses.append(lambda: icffi.from_dlpack(theirs))
+        uses.append(lambda: icffi.DevicePointer(theirs.data.ptr, 4, "float32"))
         for use in uses:
             with pytest.raises(icffi.ArgumentValueError, match="primary"):
                 use()

@@ -29,8 +29,7 @@ def trace(request, torch):
         "make_fx": lambda function, x: make_fx(function)(x),
         "fake make_fx": lambda function, x: make_fx(function, tracing_mode="fake")(x),
         "aot_function": ahead_of_time,
-        "jit.trace": torch.jit.trace,
-    }[request.param]
+    }.get(request.param) or request.getfixturevalue("jit_trace")
 
 
 @pytest.mark.parametrize("what", ["op", "reduction", "kernel"])
@@ -66,11 +65,11 @@ def test_a_custom_op_around_a_kernel_is_traced(lib, torch, target, trace):
 
 
 @pytest.mark.parametrize("use", ["from_dlpack", "to_device", "copy_to", "HostIn"])
-def test_other_uses_of_a_traced_tensor_are_refused(cpu_lib, torch, use):
+def test_other_uses_of_a_traced_tensor_are_refused(cpu_lib, torch, jit_trace, use):
     own = icffi.zeros(1)
     function = {
         "copy_to": own.copy_to,
         "HostIn": lambda x: cpu_lib.spread(own, [own], x, None),
     }.get(use) or getattr(icffi, use)
     with pytest.raises(icffi.StateError, match=r"torch\.jit\.trace"):
-        torch.jit.trace(lambda x: (function(x), x + 1)[1], torch.ones(1))
+        jit_trace(lambda x: (function(x), x + 1)[1], torch.ones(1))
