@@ -156,7 +156,7 @@ def test_a_check_holds(warm, torch, route, check):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("route", sorted(ROUTES.keys() - JAX_ROUTES - {"torch.compile"}))
 @pytest.mark.parametrize("tracer", ["jit.trace", "make_fx", "pre_dispatch"])
-def test_a_tracer_is_refused(warm, torch, route, tracer):
+def test_a_tracer_is_refused(warm, torch, route, tracer, request):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     run, x, y = warm(route)
@@ -166,7 +166,7 @@ def test_a_tracer_is_refused(warm, torch, route, tracer):
         return x + y
 
     trace = (
-        torch.jit.trace
+        request.getfixturevalue("jit_trace")
         if tracer == "jit.trace"
         else lambda f, x: make_fx(f, pre_dispatch=tracer != "make_fx")(x)
     )

@@ -182,6 +182,7 @@ def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, 
     """One for each leaf, the labels of the tensors by their positions, and whether any is written."""
     arguments: dict[str, str] = {}
     tensors: dict[int, str] = {}
+    written = 0
     for (_, *steps), end in forms.ends(form):
         places = forms.described(kernel.signatures, tuple(steps))
         label = forms.spelled(places[0][0] if places else tuple(steps))
@@ -200,14 +201,15 @@ def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, 
         if kind == "Tensor":
             tensors[len(arguments)] = label
             if any(forms.is_written(type_) for _, type_ in places):
-                kind = f"Tensor(a{len(arguments)}!)"
+                kind = f"Tensor(a{written}!)"
+                written += 1
         arguments[free_name(_identifier(label if places or label[0].isalpha() else "extra"), arguments)] = (
             kind
         )
     return (
         [f"{kind} {name}" for name, kind in arguments.items()],
         tensors,
-        any("!" in kind for kind in arguments.values()),
+        written > 0,
     )
 
 

@@ -54,9 +54,9 @@ class BlockWatch:
         self.cupy_trap: CuPyTrap | None = None
         self.torch_mode: Any = None
         if "torch" in sys.modules:
-            from icffi.runtime.torch_watch import WatchingMode
+            from icffi.runtime.torch_watch import start_watching
 
-            self.torch_mode = WatchingMode().__enter__()
+            self.torch_mode = start_watching()
 
     def note_work(self, uses: list[Use], state: DeviceState) -> None:
         if self.cupy_trap is not None:

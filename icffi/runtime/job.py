@@ -88,10 +88,12 @@ class Job:
         raise StateError("a Job comes from kernel.submit() or pipeline.submit()")
 
     def __del__(self) -> None:
+        if not Py_IsInitialized():
+            return
         delivery = self.delivery
         if delivery is not None and delivery.entries and not delivery.turn.is_taken():
             try:
-                if not self.was_waited_for and Py_IsInitialized() and not is_forked():
+                if not self.was_waited_for and not is_forked():
                     delivery.deliver()
             except BaseException as interrupt:
                 raise_later(interrupt)

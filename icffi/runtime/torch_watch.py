@@ -11,6 +11,8 @@ from torch.utils._pytree import tree_leaves
 from icffi.runtime.block_watch import Bounds, Touch
 from icffi.runtime.stream import recorder
 
+_READ_NO_ELEMENT = {"device", "is_pinned", "is_same_size", "is_set_to", "record_stream"}
+
 
 def _with_memory(values: Any) -> list[tuple[Any, Bounds]]:
     found = []
@@ -24,7 +26,7 @@ def _with_memory(values: Any) -> list[tuple[Any, Bounds]]:
 
 
 def _is_view(tensor: Any, inputs: list[tuple[Any, Bounds]]) -> bool:
-    return any(torch._C._is_alias_of(tensor, each) for each, _ in inputs)
+    return any(tensor.untyped_storage() is each.untyped_storage() for each, _ in inputs)
 
 
 class WatchingMode(TorchDispatchMode):
@@ -39,7 +41,7 @@ class WatchingMode(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         pipeline, name = recorder(), func.__name__.partition(".")[0]
         tags = getattr(func, "tags", ())
-        is_harmless = "empty" in name.split("_") or name == "record_stream" or torch.Tag.inplace_view in tags
+        is_harmless = "empty" in name.split("_") or name in _READ_NO_ELEMENT or torch.Tag.inplace_view in tags
         if pipeline is None or is_harmless:
             return func(*args, **(kwargs or {}))
         watch, operation = pipeline.watch, f"torch's {name}"
@@ -60,3 +62,8 @@ class WatchingMode(TorchDispatchMode):
             Touch(operation, bounds, tensor, is_constant) for tensor, bounds in inputs + outputs
         ]
         return result
+
+
+def start_watching() -> Any:
+    """Returns the mode, whose `__exit__` ends it."""
+    return WatchingMode().__enter__()

@@ -195,9 +195,8 @@ class Work:
                 partners |= use.memory.partners
         if partners:
             handles += streams_of(partners, stream.state.index)
-        if not handles:
-            return handles
-        return [stream.state.borrow(handle) for handle in set(handles) if handle != stream.handle]
+        distinct = set(handles) if len(handles) > 1 else handles
+        return [stream.state.borrow(handle) for handle in distinct if handle != stream.handle]
 
     def hand_to_graph(self, stream: Stream) -> int:
         """The capturing library looks after its own arrays. The graph keeps all others alive."""

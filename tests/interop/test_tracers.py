@@ -48,7 +48,9 @@ def test_a_call_is_kept_or_refused(lib, torch, target, trace, what, request):
     if "strict" in request.node.name:
         assert trace(model, ones)(5 * ones).tolist() == [10, 10]
     else:
-        with pytest.raises(icffi.StateError, match="cannot be traced by"):
+        with pytest.raises(
+            icffi.Error, match="no plain memory" if "aot" in request.node.name else "traced by"
+        ):
             trace(model, ones)
 
 

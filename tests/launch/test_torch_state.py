@@ -28,5 +28,5 @@ SCRIPT = """
 
 @pytest.mark.parametrize(("hidden", "way"), [(False, "DirectTorchState"), (True, "TorchState")])
 def test_flags_and_versions(on_cpu, torch, run_python, hidden, way):
-    expected = f"{way} ran ran ran negated conjugated grad nference 0 2 2.0"
+    expected = f"{way} ran grad ran negated conjugated grad nference 0 1 1.0"
     assert run_python(SCRIPT.format(hidden=hidden)).stdout.split() == expected.split()

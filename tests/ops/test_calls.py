@@ -99,7 +99,7 @@ def test_torch_views(torch, tensors):
 def test_an_input_that_requires_grad_is_refused(torch, tensors):
     x, w = tensors[0], torch.nn.Parameter(tensors[1])
     for call in lambda: ops.rms_norm(x, w), lambda: ops.add(w, w), lambda: ops.relu(w):
-        with pytest.raises(ArgumentValueError, match="requires grad, but ops have no backward pass"):
+        with pytest.raises(ArgumentValueError, match="weight requires grad"):
             call()
         with torch.no_grad():
             assert not call().requires_grad
@@ -156,7 +156,7 @@ def test_torch_compile(torch, tensors, inputs):
         out = x.new_empty((200, rows), dtype=torch.float16)
         assert_chain(compiled(x, tensors[1], out, factor), inputs[0][:rows], inputs[1], from_torch)
         assert torch.equal(out, (x.T * factor).half())
-    with pytest.raises(ArgumentValueError, match="no backward pass"):
+    with pytest.raises(ArgumentValueError, match="x requires grad"):
         torch.compile(lambda x: ops.relu(x), backend="eager")(x.clone().requires_grad_())
 
 

@@ -321,7 +321,7 @@ def test_torch_flags_are_checked_at_each_call(torch, new):
             ops.softmax(tracked), ops.softmax(x, out=tracked), ops.transpose(pairs)
     for call, text in [
         (lambda: ops.softmax(tracked), "ops.softmax: x requires grad"),
-        (lambda: ops.softmax(x, out=tracked), "out is written but requires grad"),
+        (lambda: ops.softmax(x, out=tracked), "out requires grad"),
         (lambda: ops.softmax(x._neg_view()), "x is lazily negated"),
         (lambda: ops.transpose(pairs.conj()), "x is lazily conjugated"),
     ]:

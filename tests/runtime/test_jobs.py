@@ -158,14 +158,16 @@ def test_a_wait_yields_to_ctrl_c(slow, gate, is_job):
 
 def test_a_cpu_tensor_that_moves_before_the_wait_is_not_written(builtin, torch):
     x, _ = ones_and_zeros()
-    out = torch.zeros(x.size)
+    first, out = torch.zeros(x.size), torch.zeros(x.size)
     bound = builtin.scale_f32.bind(x, out, 2.0)
-    jobs = [builtin.scale_f32.submit(x, out, 2.0), bound.submit()]
-    out.resize_(1 << 20).resize_(x.size)
+    jobs = [builtin.scale_f32.submit(x, first, 2.0), bound.submit()]
+    for each in (first, out):
+        each.resize_(1 << 20).resize_(x.size)
     bound.rebind(out, out)
     for job in jobs * 2:
         with pytest.raises(icffi.ArgumentValueError, match="parameter out has moved"):
             job.wait()
+    assert not first.any()
     assert not out.any()
     bound()
     assert (out == 2).all()
