@@ -446,7 +446,8 @@ def choose_reader(array: Any) -> Reader:
         return JaxReader()
     if exchange_api(type(array)) and not is_immutable(array):
         return ExchangeReader(type(array))
-    if hasattr(type(array), "__dlpack__"):
+    is_number = isinstance(array, np.generic)  # NumPy's scalars have a buffer and a __dlpack__.
+    if hasattr(type(array), "__dlpack__") and not is_number:
         return DLPackReader()
     if hasattr(array, "__cuda_array_interface__"):
         return CudaInterfaceReader()
@@ -455,7 +456,7 @@ def choose_reader(array: Any) -> Reader:
             f"takes an array, got {shown(array)}: wrap an address as icffi.DevicePointer(address, length, "
             "dtype)"
         )
-    if PyObject_CheckBuffer(array) and not isinstance(array, np.generic):
+    if PyObject_CheckBuffer(array) and not is_number:
         return BufferReader()
     raise ArgumentTypeError(
         f"takes an array (NumPy, torch, CuPy, JAX or icffi.DeviceArray), got {shown(array)}"

@@ -267,7 +267,7 @@ class ItemsSlot(Slot):
 
 def on_host(value: Any) -> Any:
     """Any host array as a NumPy one."""
-    is_exporter = hasattr(type(value), "__dlpack__")
+    is_exporter = hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
     if isinstance(value, Resident) or (is_exporter and not dlpack.is_on_host(value)):
         raise ArgumentTypeError(
             "is read on the host, but this array is on a device: copy it to the host first"
