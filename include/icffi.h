@@ -2,8 +2,10 @@
 #pragma once
 
 #include "icffi/abi.h"
+#include "icffi/arrays.h"
 #include "icffi/exports.h"
 #include "icffi/geometry.h"
+#include "icffi/handle.h"
 #include "icffi/kernel.h"
 #include "icffi/launch.h"
 #include "icffi/parameters.h"

@@ -51,12 +51,28 @@ namespace icffi {
 
 using LaunchParams = IcffiLaunchParams;
 
+#if defined(__CUDACC__) || defined(__HIP__)
+#define ICFFI_HOST_DEVICE_ __attribute__((host)) __attribute__((device))
+#else
+#define ICFFI_HOST_DEVICE_
+#endif
+
+struct ElementIndex;
+
 // IcffiBufferDesc with its element type. For void, len counts bytes.
 template <class T>
 struct BufferDesc {
   T* ptr;
   uint64_t len;
+
+  // x[i] and x(i) are ptr[i]. icffi.h defines them.
+  template <class Element = T>
+  ICFFI_HOST_DEVICE_ inline Element& operator[](ElementIndex index) const;
+  template <class Element = T>
+  ICFFI_HOST_DEVICE_ inline Element& operator()(ElementIndex index) const;
 };
+
+#undef ICFFI_HOST_DEVICE_
 
 // Read, never written.
 template <class T>

@@ -5,6 +5,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "arrays.h"
+#include "handle.h"
 #include "parameters.h"
 
 #define ICFFI_ELEMENT(how, type, ...) ICFFI_ROW_##how##_(type)
@@ -39,7 +41,12 @@ struct Type {
   size_t align;
   bool plain;       // holds no pointer, so it may be an array's element
   bool by_address;  // C++ passes it through a hidden pointer, as it does __half2
+  bool needs_format_2 = false;
+  bool is_variadic = false;
+  bool is_new_array = false;
+  bool holds_str = false;
   const char* name = nullptr;
+  const char* shape = nullptr;
   const char* access = nullptr;
   const char* layout = nullptr;
   size_t count = 0;  // a tensor's rank, an array's length, or the number of members
@@ -151,6 +158,12 @@ template <class T>
 concept Listed = requires { icffi_members(IcffiTag<T>{}); };
 
 template <class T>
+concept Admitted = requires { icffi_element(IcffiTag<T>{}); };
+
+template <class T>
+concept TextType = requires { typename T::traits_type; } || std::is_same_v<T, const char*>;
+
+template <class T>
 constexpr auto members_of = icffi_members(IcffiTag<T>{});
 
 template <class T>
@@ -164,7 +177,20 @@ constexpr Type record(const char* kind, bool plain = false, const Type* element 
   constexpr bool by_address = !std::is_array_v<T> && !std::is_trivially_copy_constructible_v<T>;
   Type type{kind, sizeof(T), alignof(T), plain, by_address};
   type.element = element;  // nvcc 12.0 would drop it from a designated initializer
+  type.needs_format_2 = element && element->needs_format_2;
+  type.holds_str = element && element->holds_str;
   return type;
+}
+
+constexpr Type in_format_2(Type type) {
+  type.needs_format_2 = true;
+  return type;
+}
+
+template <class Holder, class T>
+constexpr Type holder_of(const char* kind, bool plain = false) {
+  static_assert(!type_of<T>->is_new_array, "a NewArray must be a parameter of its own");
+  return record<Holder>(kind, plain, type_of<T>);
 }
 
 template <class Holder, class T>
@@ -190,12 +216,27 @@ constexpr Type with_members(Type type) {
 }
 
 template <class T>
+constexpr bool has_field(bool Type::* property) {
+  for (const Member& field : members_of<T>.list) {
+    if (field.type->*property) return true;
+  }
+  return false;
+}
+
+template <class T>
 constexpr Type describe(IcffiTag<T>) {
-  if constexpr (std::is_pointer_v<T> || std::is_reference_v<T>) {
+  if constexpr (TextType<std::remove_cvref_t<T>>) {
+    static_assert(!std::is_same_v<T, T>, "a C or C++ string cannot cross the boundary: use icffi::Str");
+    return {};
+  } else if constexpr (std::is_pointer_v<T> || std::is_reference_v<T>) {
     static_assert(!std::is_same_v<T, T>,
                   "a raw pointer or reference cannot cross the boundary: use icffi::In<T> or icffi::Out<T> "
                   "for device memory, icffi::HostIn<T> for host data, or icffi::Result<T> to return a value");
     return {};
+  } else if constexpr (Admitted<T>) {
+    Type type = *type_of<typename decltype(icffi_element(IcffiTag<T>{}))::Known>;
+    type.by_address = record<T>("").by_address;
+    return type;
   } else if constexpr (element_name<T>() != nullptr) {
     Type type = record<T>("scalar", true);
     type.name = element_name<T>();
@@ -215,7 +256,10 @@ constexpr Type describe(IcffiTag<T>) {
   } else if constexpr (Listed<T>) {
     static_assert(std::is_standard_layout_v<T> && std::is_trivially_destructible_v<T>,
                   "ICFFI_STRUCT needs plain data: public fields, no virtual functions and no destructor");
+    static_assert(!has_field<T>(&Type::is_new_array), "a NewArray must be a parameter of its own");
+    static_assert(!has_field<T>(&Type::holds_str), "a struct cannot hold a Str: pass it as a parameter");
     Type type = with_members<T>(record<T>("struct", true));
+    type.needs_format_2 = has_field<T>(&Type::needs_format_2);
     for (const Member& field : members_of<T>.list) type.plain &= field.type->plain;
     if constexpr (std::is_default_constructible_v<T>) type.construct = &construct<T>;
     return type;
@@ -248,29 +292,82 @@ constexpr Type describe(IcffiTag<Overwrite<T>>) {
   return type;
 }
 
-template <class T, int Rank, class Layout>
-constexpr Type describe(IcffiTag<Tensor<T, Rank, Layout>>) {
+template <class Holder, class T, int Rank, class Layout>
+constexpr Type device_tensor() {
   constexpr bool contiguous = std::is_same_v<Layout, Contiguous>, rows = std::is_same_v<Layout, Rows>;
   static_assert(contiguous || rows || std::is_same_v<Layout, Strided>,
                 "a tensor's third argument is icffi::Rows or icffi::Strided");
-  static_assert(Rank >= 1 && Rank <= 32, "a tensor has 1 to 32 axes: use In<T> or Out<T> for one element");
   static_assert(!std::is_void_v<T>, "a tensor needs an element type: use In<void> for untyped data");
-  Type type = device_array<Tensor<T, Rank, Layout>, T>("tensor");
-  type.count = Rank;
+  Type type = device_array<Holder, T>("tensor");
+  type.is_variadic = Rank == any_rank;
+  type.count = type.is_variadic ? variadic_axes : Rank;
   type.layout = contiguous ? "contiguous" : rows ? "rows" : "strided";
   return type;
 }
 
+template <class T, int Rank, class Layout>
+constexpr Type describe(IcffiTag<Tensor<T, Rank, Layout>>) {
+  static_assert(Rank >= 1 && Rank <= 32, "a tensor has 1 to 32 axes: use In<T> or Out<T> for one element");
+  return device_tensor<Tensor<T, Rank, Layout>, T, Rank, Layout>();
+}
+
+template <class Holder, class T, class Shape, class Layout, bool IsNew>
+constexpr Type shaped_array() {
+  static_assert(Shape::rank <= 32, "a shape has at most 32 axes");
+  static_assert(!IsNew || !std::is_const_v<T>, "NewArray<T> is written: drop the const");
+  Type type = device_tensor<Holder, T, Shape::rank, Layout>();
+  type.shape = Shape::text;
+  type.is_new_array = IsNew;
+  if (IsNew) type.access = "new";
+  return in_format_2(type);
+}
+
+template <class T, class Shape, class Layout, bool IsNew>
+constexpr Type describe(IcffiTag<ShapedArray<T, Shape, Layout, IsNew>>) {
+  static_assert(!std::is_same_v<Shape, ShapeFromWrapper>,
+                "only a contiguous NewArray may leave its shape out");
+  return shaped_array<ShapedArray<T, Shape, Layout, IsNew>, T, Shape, Layout, IsNew>();
+}
+
+template <class T>
+constexpr Type describe(IcffiTag<UnsizedArray<T>>) {
+  return shaped_array<UnsizedArray<T>, T, ShapeFromWrapper, Contiguous, true>();
+}
+
+template <class Array>
+constexpr Type describe(IcffiTag<Anywhere<Array>>) {
+  static_assert(type_of<Array>->access != nullptr, "Anywhere takes a buffer or a tensor, such as In<float>");
+  return in_format_2(holder_of<Anywhere<Array>, Array>("anywhere"));
+}
+
+constexpr Type describe(IcffiTag<Str>) {
+  Type type = in_format_2(record<Str>("str"));
+  type.holds_str = true;
+  return type;
+}
+
+template <class T>
+constexpr Type describe(IcffiTag<Handle<T>>) {
+  Type type = in_format_2(record<Handle<T>>("handle"));
+  type.spell_type = &spell_type<std::remove_cv_t<T>>;
+  return type;
+}
+
+template <class T>
+constexpr Type describe(IcffiTag<Result<Handle<T>>>) {
+  return holder_of<Result<Handle<T>>, Handle<T>>("result");
+}
+
 template <class T, size_t Count>
 constexpr Type describe(IcffiTag<T[Count]>) {
-  Type type = record<T[Count]>("array", type_of<T>->plain, type_of<T>);
+  Type type = holder_of<T[Count], T>("array", type_of<T>->plain);
   type.count = Count;
   return type;
 }
 
 template <class T>
 constexpr Type describe(IcffiTag<Optional<T>>) {
-  return record<Optional<T>>("optional", false, type_of<T>);
+  return holder_of<Optional<T>, T>("optional");
 }
 
 template <class T>
@@ -281,7 +378,7 @@ constexpr Type held_on_host(Type type) {
 
 template <class T>
 constexpr Type describe(IcffiTag<List<T>>) {
-  return held_on_host<T>(record<List<T>>("list", false, type_of<T>));
+  return held_on_host<T>(holder_of<List<T>, T>("list"));
 }
 
 template <class T>
@@ -297,6 +394,17 @@ constexpr Type describe(IcffiTag<Result<T>>) {
 template <class T>
 struct Described {
   static constexpr Type type = describe(IcffiTag<T>{});
+};
+
+template <class Theirs, class Ours>
+struct SameElement {
+  static_assert(element_name<Ours>() != nullptr,
+                "ICFFI_ELEMENT's second type is one of icffi's, such as __half");
+  static_assert(sizeof(Theirs) == sizeof(Ours) && alignof(Theirs) == alignof(Ours) &&
+                    std::is_trivially_destructible_v<Theirs>,
+                "ICFFI_ELEMENT needs two types of the same size and alignment, with no destructor");
+  using Foreign = Theirs;
+  using Known = Ours;
 };
 
 // A buffer that lost its element would pass for one of void, whose length counts bytes.
@@ -315,6 +423,13 @@ static_assert(type_of<In<float>>->element == type_of<float>, "this compiler garb
 
 // Names an enum's values. Needed only for a plain enum, or for values that probing does not reach.
 #define ICFFI_ENUM(Type, ...) ICFFI_MEMBERS_(Type, ICFFI_ENUMERATOR_, __VA_ARGS__)
+
+// ICFFI_ELEMENT(Theirs, Ours) admits another library's type wherever Ours, which has the same layout, may go.
+#define ICFFI_ELEMENT(...)                                              \
+  [[maybe_unused]] static constexpr auto icffi_element(                 \
+      ::IcffiTag<::icffi::detail::SameElement<__VA_ARGS__>::Foreign>) { \
+    return ::icffi::detail::SameElement<__VA_ARGS__>{};                 \
+  }
 
 #define ICFFI_FIELD_(name) \
   {#name, offsetof(IcffiSelf, name), ::icffi::detail::type_of<decltype(IcffiSelf::name)>},

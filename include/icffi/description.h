@@ -7,8 +7,6 @@
 
 #include "kernel.h"
 
-#define ICFFI_DESCRIPTION_FORMAT 1
-
 namespace icffi {
 namespace detail ICFFI_LOCAL {
 
@@ -149,7 +147,9 @@ ICFFI_COLD inline void write_type(JsonOut& json, const char* key, const Type& ty
   json.text("name", type.name);
   json.text("access", type.access);
   json.text("layout", type.layout);
-  if (type.count && !type.members) json.number("count", type.count);
+  json.text("shape", type.shape);
+  if (type.is_variadic) json.number("variadic", 1);
+  if (type.layout || (type.count && !type.members)) json.number("count", type.count);
   if (type.element) write_type(json, "element", *type.element);
   if (type.construct) write_defaults(json, type);
   if (type.spell_type) {
@@ -173,9 +173,19 @@ ICFFI_COLD inline void write_type(JsonOut& json, const char* key, const Type& ty
   json.close("}");
 }
 
+// A library that needs nothing of format 2 stays readable by an older icffi.
+ICFFI_COLD inline int oldest_format(const Entry* entries) {
+  for (const Entry* entry = entries; entry; entry = entry->next) {
+    for (size_t i = 0; entry->wrapper && i < entry->argument_count; ++i) {
+      if (entry->types[i]->needs_format_2) return 2;
+    }
+  }
+  return 1;
+}
+
 ICFFI_COLD inline void write_description(JsonOut& json, const Entry* entries) {
   json.open(nullptr, "{");
-  json.number("format", ICFFI_DESCRIPTION_FORMAT);
+  json.number("format", oldest_format(entries));
   json.number("abi", ICFFI_ABI_VERSION);
   json.text("target", ICFFI_TARGET_NAME);
 #ifdef ICFFI_TARGET_CUDA

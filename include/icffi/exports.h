@@ -10,6 +10,7 @@
 #include "description.h"
 #include "interface.h"
 #include "invoke.h"
+#include "scratch.h"
 
 namespace icffi {
 namespace detail ICFFI_LOCAL {
@@ -93,6 +94,12 @@ ICFFI_COLD inline cudaError_t run_checked(const char* name, int device, size_t c
   return invoke(*entry, device, arguments);
 }
 
+// Stands in for a wrapper, so that a destructor gets the same device and the same care for exceptions.
+ICFFI_COLD inline cudaError_t run_destroy(void* destroy, void* const* arguments) {
+  if (destroy) reinterpret_cast<void (*)(void*)>(destroy)(arguments[1]);
+  return cudaSuccess;
+}
+
 }  // namespace detail ICFFI_LOCAL
 }  // namespace icffi
 
@@ -144,6 +151,23 @@ ICFFI_EXPORT_ const void* icffilib_find(const char* name) { return icffi::detail
 
 ICFFI_EXPORT_ int icffilib_call(const void* kernel, int device, void* const* arguments) {
   return invoke(*static_cast<const icffi::detail::Entry*>(kernel), device, arguments);
+}
+
+ICFFI_EXPORT_ int icffilib_call_with(const void* kernel, int device, void* const* arguments,
+                                     IcffiAllocator* allocator) {
+  IcffiAllocator* outer = std::exchange(icffi::detail::callers_allocator, allocator);
+  int status = invoke(*static_cast<const icffi::detail::Entry*>(kernel), device, arguments);
+  icffi::detail::callers_allocator = outer;
+  return status;
+}
+
+ICFFI_EXPORT_ int icffilib_destroy(int device, void* pointer, void (*destroy)(void*)) {
+  icffi::detail::Entry entry{};
+  entry.thunk = &icffi::detail::run_destroy;
+  entry.wrapper = reinterpret_cast<void*>(destroy);
+  icffi::LaunchParams p{};
+  void* arguments[] = {&p, pointer};
+  return invoke(entry, device, arguments);
 }
 
 ICFFI_EXPORT_ size_t icffilib_last_error(char* text, size_t capacity) {

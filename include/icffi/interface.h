@@ -9,9 +9,30 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifndef ICFFI_ABI_H  // `icffi header` pastes both files into one
+#include "abi.h"
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+// Gives a NewArray<T> its memory. The caller puts it at the start of a struct of its own. allocate gets the
+// shape, in elements, and returns 0 for success. The caller owns the memory, even if the wrapper then fails.
+typedef struct IcffiNewArray {
+  int (*allocate)(struct IcffiNewArray* self, int64_t ndim, const int64_t* shape, void** memory);
+} IcffiNewArray;
+
+// What IcffiAllocator's allocate returns to leave one Scratch to the library's own pool.
+#define ICFFI_ALLOCATOR_DECLINES ((void*)1)
+
+// Gives a Scratch its memory. allocate returns it aligned to 256 bytes, or null if there is none. Work that
+// uses it may still be queued on the stream when release is called.
+typedef struct IcffiAllocator {
+  void* (*allocate)(struct IcffiAllocator* self, uint64_t bytes, IcffiStream stream);
+  void (*release)(struct IcffiAllocator* self, void* memory, IcffiStream stream);
+} IcffiAllocator;
+
 #pragma GCC visibility push(default)
 
 uint32_t icffilib_abi_version(void);
@@ -36,11 +57,19 @@ int icffilib_run(const char* name, int device, size_t count, void* const* argume
 const void* icffilib_find(const char* name);
 int icffilib_call(const void* kernel, int device, void* const* arguments);
 
-// Why this thread's last icffilib_run or icffilib_call failed. Empty after a success.
+// icffilib_call, with each Scratch that this thread makes meanwhile taken from an allocator. Null is the
+// library's own pool.
+int icffilib_call_with(const void* kernel, int device, void* const* arguments, IcffiAllocator* allocator);
+
+// Destroys the object of a Handle, given its two fields, with that device current. Returns a status.
+int icffilib_destroy(int device, void* pointer, void (*destroy)(void*));
+
+// Why this thread's last run, call or destroy failed. Empty after a success.
 size_t icffilib_last_error(char* text, size_t capacity);
 
 // The kind of that failure: a status such as "cudaErrorInvalidValue", or "refused" (bad arguments),
-// "exception" (the wrapper threw) or "status" (another library's code, through ICFFI_TRY).
+// "exception" (the wrapper threw), "status" (another library's code, through ICFFI_TRY) or "index" (an index
+// out of range, under ICFFI_DEBUG).
 size_t icffilib_last_error_name(char* text, size_t capacity);
 
 #pragma GCC visibility pop

@@ -67,7 +67,8 @@ ICFFI_COLD inline cudaError_t conclude(cudaError_t status, const char* detail) {
   return status;
 }
 
-inline cudaError_t invoke(const Entry& entry, int device, void* const* arguments) noexcept {
+__attribute__((noinline)) inline cudaError_t invoke(const Entry& entry, int device,
+                                                    void* const* arguments) noexcept {
   if (may_have_failed()) failure.status = cudaSuccess;
   DeviceScope scope;
   cudaError_t status = scope.enter(device);

@@ -1,45 +1,15 @@
 // Parameter types beyond In and Out. Their layouts are frozen too.
 #pragma once
 
-#include "abi.h"
-#include "platform.h"
+#include <string.h>
+
+#include "tensor.h"
 
 namespace icffi {
 
 // An Out whose every element is written and none read, so host data need not be uploaded.
 template <class T>
 struct Overwrite : BufferDesc<T> {};
-
-// Which views a tensor parameter admits.
-struct Contiguous {};
-struct Rows {};  // the last axis is dense
-struct Strided {};
-
-template <class T, int Rank, class Layout>
-struct Tensor {
-  T* ptr;
-  int64_t shape[Rank];
-  int64_t strides[Rank];  // in elements
-};
-
-template <class T, int Rank>
-struct Tensor<T, Rank, Contiguous> {
-  T* ptr;
-  int64_t shape[Rank];
-};
-
-template <class T, int Rank, class Layout = Contiguous>
-using InTensor = Tensor<const T, Rank, Layout>;
-
-template <class T, int Rank, class Layout = Contiguous>
-using OutTensor = Tensor<T, Rank, Layout>;
-
-template <class T, int Rank, class Layout>
-__host__ __device__ constexpr int64_t element_count(const Tensor<T, Rank, Layout>& tensor) {
-  int64_t count = 1;
-  for (int axis = 0; axis < Rank; ++axis) count *= tensor.shape[axis];
-  return count;
-}
 
 // Python may pass None; value is then all zeros.
 template <class T>
@@ -75,6 +45,27 @@ struct Result {
   void operator=(const T& value) const { *ptr = value; }
   T& operator*() const { return *ptr; }
   T* operator->() const { return ptr; }
+};
+
+// Text in UTF-8. It also ends with a NUL, and lasts until the wrapper returns.
+struct Str {
+  const char* ptr;
+  uint64_t len;  // in bytes, without that NUL
+
+  Str() = default;
+  constexpr Str(const char* text) : ptr(text), len(__builtin_strlen(text)) {}
+  constexpr Str(const char* text, uint64_t length) : ptr(text), len(length) {}
+
+  bool operator==(Str other) const { return len == other.len && (!len || !memcmp(ptr, other.ptr, len)); }
+  const char* c_str() const { return ptr ? ptr : ""; }
+  const char* begin() const { return ptr; }
+  const char* end() const { return ptr + len; }
+
+  // To std::string_view or std::string, whose headers only those who use them should pay for.
+  template <class Text, class = typename Text::traits_type>
+  operator Text() const {
+    return Text(c_str(), len);
+  }
 };
 
 // The tensor cores' 19-bit float, held as a float.

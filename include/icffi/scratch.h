@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi.h"
+#include "interface.h"
 #include "status.h"
 
 #ifdef ICFFI_TARGET_CUDA
@@ -11,7 +12,10 @@
 namespace icffi {
 namespace detail ICFFI_LOCAL {
 
-inline cudaError_t allocate_scratch(void** memory, size_t bytes, cudaStream_t stream) {
+// Set for the length of an icffilib_call_with.
+inline constinit thread_local IcffiAllocator* callers_allocator = nullptr;
+
+inline cudaError_t allocate_from_pool(void** memory, size_t bytes, cudaStream_t stream) {
 #ifdef ICFFI_TARGET_CUDA
   // The default pool gives its memory back at every synchronisation, and mapping it again takes long.
   static cudaMemPool_t pools[64];
@@ -35,7 +39,22 @@ inline cudaError_t allocate_scratch(void** memory, size_t bytes, cudaStream_t st
 #endif
 }
 
-inline cudaError_t free_scratch(void* memory, cudaStream_t stream) {
+// Sets owner if the memory is the caller's.
+inline cudaError_t allocate_scratch(void** memory, size_t bytes, cudaStream_t stream,
+                                    IcffiAllocator*& owner) {
+  IcffiAllocator* allocator = callers_allocator;
+  *memory = allocator ? allocator->allocate(allocator, bytes, stream) : ICFFI_ALLOCATOR_DECLINES;
+  if (*memory == ICFFI_ALLOCATOR_DECLINES) return allocate_from_pool(memory, bytes, stream);
+  owner = allocator;
+  return *memory ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+inline cudaError_t free_scratch(void* memory, cudaStream_t stream, IcffiAllocator* owner) {
+  if (owner) {
+    // The allocator of a call that has returned may be gone.
+    if (owner == callers_allocator) owner->release(owner, memory, stream);
+    return cudaSuccess;
+  }
 #ifdef ICFFI_TARGET_CUDA
   RelaxedCapture relaxed;
 #endif
@@ -57,7 +76,7 @@ struct Scratch : BufferDesc<T> {
     if (count > INT64_MAX / size) {
       status = cudaErrorMemoryAllocation;
     } else if (count) {
-      status = detail::allocate_scratch(&memory, count * size, stream_);
+      status = detail::allocate_scratch(&memory, count * size, stream_, owner_);
     }
     if (status) {
       detail::begin_failure(status, nullptr);
@@ -72,7 +91,7 @@ struct Scratch : BufferDesc<T> {
   __attribute__((always_inline)) ~Scratch() {
     if (status) detail::failure.no_scratch = outer_failure_;
     // A failure here stays behind as the runtime's last error, which fails the call.
-    if (this->ptr) (void)detail::free_scratch(this->ptr, stream_);
+    if (this->ptr) (void)detail::free_scratch(this->ptr, stream_, owner_);
   }
 
   Scratch(const Scratch&) = delete;
@@ -80,6 +99,7 @@ struct Scratch : BufferDesc<T> {
 
  private:
   cudaStream_t stream_;
+  IcffiAllocator* owner_ = nullptr;          // null for the library's own pool
   cudaError_t outer_failure_ = cudaSuccess;  // of a Scratch that outlives this one
 };
 
