@@ -4,6 +4,7 @@
 #include "icffi/abi.h"
 #include "icffi/arrays.h"
 #include "icffi/exports.h"
+#include "icffi/generic.h"
 #include "icffi/geometry.h"
 #include "icffi/handle.h"
 #include "icffi/kernel.h"
@@ -13,3 +14,7 @@
 #include "icffi/portable.h"
 #include "icffi/scratch.h"
 #include "icffi/status.h"
+
+#ifdef ICFFI_DEBUG
+#include "icffi/index_report.h"
+#endif

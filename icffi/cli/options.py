@@ -32,6 +32,7 @@ _BUILD_OPTIONS = {
     "link_dirs": Annotated[list[str] | None, _option("--link-dir -L", "FOLDER", "Where libraries lie.")],
     "flags": Annotated[list[str] | None, _option("--flag", "FLAG", "For nvcc: --flag=--use_fast_math.")],
     "rdc": Annotated[bool | None, _option("--rdc/--no-rdc", None, "Link device code across files.")],
+    "debug": Annotated[bool | None, _option("--debug/--no-debug", None, "Check each x[i] and x(i, j).")],
 }
 
 

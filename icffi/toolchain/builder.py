@@ -51,7 +51,7 @@ def cached_build(source: Source, **options: Unpack[BuildOptions]) -> Path:
 def build(source: Source, output: StrPath, **options: Unpack[BuildOptions]) -> Path:
     """Compile a folder, a .cu file or a list of them into the shared library `output`, and return its path.
 
-    The keywords are target, arch, defines, flags, rdc, include, link and link_dirs, as in icffi.toml.
+    The keywords are target, arch, defines, flags, rdc, debug, include, link and link_dirs, as in icffi.toml.
     An old library at `output` is replaced in one step. Any other file there is kept, with a BuildError.
     """
     return write_library(resolve(source, options), Path(output))

@@ -64,7 +64,7 @@ def stub(code: str, words: Sequence[str], target: str, architectures: Sequence[s
     """A source that stands in for one left out, so that calling its kernels says why they are missing."""
     built = f"{target} ({', '.join(architectures)})" if architectures else target
     reason = f"its source has ICFFI_ONLY({', '.join(words)}) and this library was built for {built}"
-    names = re.findall(r"\bICFFI_(?:KERNEL|OVERLOADS)\s*\(\s*(\w+)\s*[,)]", _without_macros(code))
+    names = re.findall(r"\bICFFI_(?:KERNEL|GENERIC|OVERLOADS)\s*\(\s*(\w+)\s*[,)]", _without_macros(code))
     return "#include <icffi.h>\n" + "".join(
         f'ICFFI_ABSENT({name}, "{reason}");\n' for name in dict.fromkeys(names)
     )

@@ -27,6 +27,7 @@ class BuildOptions(TypedDict, total=False):
     defines: Mapping[str, str | int | float | None] | Sequence[str] | None
     flags: Sequence[str] | None
     rdc: bool | None
+    debug: bool | None
     include: Source | None
     link: Source | None
     link_dirs: Source | None
@@ -109,9 +110,9 @@ def _checked(options: Mapping[str, object], keys: Sequence[str]) -> dict[str, An
             if not isinstance(value, str) or value not in TARGETS:
                 raise BuildError(f"unknown target {value!r:.80}; {suggest(str(value), TARGETS)}")
             checked[key] = value
-        elif key == "rdc":
+        elif key in ("rdc", "debug"):
             if not isinstance(value, bool):
-                raise BuildError(f"rdc must be true or false, not {value!r:.80}")
+                raise BuildError(f"{key} must be true or false, not {value!r:.80}")
             checked[key] = value
         elif key == "defines":
             checked[key] = _defines(value)
@@ -218,6 +219,8 @@ def resolve(source: Source, options: Mapping[str, Any], choose_target: TargetCho
         merged[key] = config.get(key, ()) + given.get(key, ())
     for key in ("include", "link", "link_dirs"):  # the earlier one wins
         merged[key] = given[key] + config.get(key, ())
+    if merged.pop("debug", False):
+        merged["defines"] += ("ICFFI_DEBUG",)
     merged["defines"] = tuple({define.partition("=")[0]: define for define in merged["defines"]}.values())
     merged["include"] += (str(INCLUDE),)
     target = merged.pop("target")

@@ -1,96 +1,14 @@
 // Writes a library's entries as JSON. docs/abi.md specifies the format.
 #pragma once
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "json.h"
 #include "kernel.h"
 
 namespace icffi {
 namespace detail ICFFI_LOCAL {
-
-// Fills a caller's buffer by the rules in interface.h.
-class TextOut {
- public:
-  TextOut(char* text, size_t capacity) : text_(text), capacity_(text ? capacity : 0) {}
-
-  ICFFI_COLD void put(const char* part, size_t size = SIZE_MAX) {
-    for (size_t i = 0; i < size && part[i]; ++i, ++length_) {
-      if (length_ < capacity_) text_[length_] = part[i];
-    }
-  }
-
-  size_t length() const { return length_; }
-
-  // Puts again what was put between two earlier lengths.
-  ICFFI_COLD void repeat(size_t from, size_t to) {
-    size_t room = length_ < capacity_ ? capacity_ - length_ : 0;
-    if (room) memcpy(text_ + length_, text_ + from, to - from < room ? to - from : room);
-    length_ += to - from;
-  }
-
-  ICFFI_COLD size_t finish() {
-    if (!capacity_) return length_;
-    size_t end = length_ < capacity_ ? length_ : capacity_ - 1;
-    while (end && end < length_ && (text_[end] & 0xC0) == 0x80) --end;
-    text_[end] = 0;
-    return length_;
-  }
-
- private:
-  char* text_;
-  size_t capacity_, length_ = 0;
-};
-
-class JsonOut : public TextOut {
- public:
-  using TextOut::TextOut;
-
-  // Where some types were last written. Copying an enum is far quicker than probing it again.
-  struct Written {
-    const Type* type;
-    size_t from, to;
-  } written[127] = {};
-
-  ICFFI_COLD void open(const char* key, const char* bracket) {
-    start(key);
-    put(bracket);
-    first_ = true;
-  }
-  ICFFI_COLD void close(const char* bracket) {
-    put(bracket);
-    first_ = false;
-  }
-  ICFFI_COLD void number(const char* key, long long value) {
-    char digits[24];
-    snprintf(digits, sizeof digits, "%lld", value);
-    start(key);
-    put(digits);
-  }
-  // Leaves the key out for a null value.
-  ICFFI_COLD void text(const char* key, const char* value, size_t size = SIZE_MAX) {
-    if (!value) return;
-    open(key, "\"");
-    for (size_t i = 0; i < size && value[i]; ++i) {
-      if (value[i] == '"' || value[i] == '\\') put("\\");
-      put(static_cast<unsigned char>(value[i]) < ' ' ? " " : value + i, 1);
-    }
-    close("\"");
-  }
-
- private:
-  ICFFI_COLD void start(const char* key) {
-    if (!first_) put(",");
-    first_ = false;
-    if (!key) return;
-    put("\"");
-    put(key);
-    put("\":");
-  }
-
-  bool first_ = true;
-};
 
 // Picks the named values out of a list printed like "... = {Mode::fast, (Mode)1, Mode::exact}]".
 ICFFI_COLD inline void write_probed_values(JsonOut& json, const Type& type) {
@@ -124,10 +42,7 @@ ICFFI_COLD inline void write_defaults(JsonOut& json, const Type& type) {
   construct(bytes);
   construct(bytes + type.size);
   json.open("defaults", "\"");
-  for (size_t i = 0; i < type.size; ++i) {
-    const char hex[] = {"0123456789abcdef"[bytes[i] / 16], "0123456789abcdef"[bytes[i] % 16]};
-    json.put(bytes[i] == bytes[type.size + i] ? hex : "--", 2);
-  }
+  for (size_t i = 0; i < type.size; ++i) json.byte(bytes[i], bytes[i] == bytes[type.size + i]);
   json.close("\"");
   free(bytes);
 }
@@ -176,7 +91,9 @@ ICFFI_COLD inline void write_type(JsonOut& json, const char* key, const Type& ty
 // A library that needs nothing of format 2 stays readable by an older icffi.
 ICFFI_COLD inline int oldest_format(const Entry* entries) {
   for (const Entry* entry = entries; entry; entry = entry->next) {
-    for (size_t i = 0; entry->wrapper && i < entry->argument_count; ++i) {
+    if (!entry->wrapper) continue;
+    if (entry->write_default_arguments || !entry->is_exported) return 2;
+    for (size_t i = 0; i < entry->argument_count; ++i) {
       if (entry->types[i]->needs_format_2) return 2;
     }
   }
@@ -195,9 +112,11 @@ ICFFI_COLD inline void write_description(JsonOut& json, const Entry* entries) {
   for (const Entry* entry = entries; entry; entry = entry->next) {
     if (entry->thunk && !entry->wrapper) continue;
     json.open(nullptr, "{");
-    json.text("kind", entry->kind);
+    const char* fault = entry->write_default_arguments ? entry->write_default_arguments(json) : nullptr;
+    json.text("kind", fault ? "absent" : entry->kind);
     json.text("name", entry->name);
-    json.text("text", entry->text);
+    json.text("text", fault ? fault : entry->text);
+    if (!entry->is_exported) json.number("exported", 0);
     json.text("architectures", entry->source->architectures);
     json.text("only", entry->source->only);
     json.open("types", "[");

@@ -22,7 +22,7 @@ ICFFI_COLD inline const Entry* resolve_entries() {
   for (Entry* entry = newest_entry; entry; entry = entry->next) {
     char symbol[1024];
     snprintf(symbol, sizeof symbol, "icffi_%s", entry->name);
-    if (entry->thunk) entry->wrapper = dlsym(library, symbol);
+    if (entry->thunk && entry->is_exported) entry->wrapper = dlsym(library, symbol);
   }
   return newest_entry;
 }

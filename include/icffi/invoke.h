@@ -53,6 +53,9 @@ class DeviceScope {
   bool switched_ = false;
 };
 
+// Set by any file that was built with ICFFI_DEBUG. The linker may keep another file's invoke, so no #ifdef.
+inline cudaError_t (*checked_call)(const Entry& entry, void* const* arguments) = nullptr;
+
 ICFFI_COLD inline cudaError_t caught(const char* what) {
   begin_failure(cudaErrorUnknown, "exception");
   explain("%s", what);
@@ -79,7 +82,7 @@ __attribute__((noinline)) inline cudaError_t invoke(const Entry& entry, int devi
   cpu::begin_call(static_cast<LaunchParams*>(arguments[0])->stream);
 #endif
   try {
-    status = entry.thunk(entry.wrapper, arguments);
+    status = checked_call ? checked_call(entry, arguments) : entry.thunk(entry.wrapper, arguments);
   } catch (const std::exception& error) {
     status = caught(error.what());
   } catch (...) {

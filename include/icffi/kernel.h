@@ -1,6 +1,7 @@
 // ICFFI_KERNEL and its kin: each use adds an entry to the library's own list as the library loads.
 #pragma once
 
+#include "default_arguments.h"
 #include "describe.h"
 
 namespace icffi {
@@ -20,13 +21,16 @@ struct Entry {
   size_t argument_count = 0;
   const Type* const* types = nullptr;
   cudaError_t (*thunk)(void* wrapper, void* const* arguments) = nullptr;
+  DefaultWriter write_default_arguments = nullptr;
+  bool is_exported = true;  // has the symbol icffi_<name>, which a generic's member lacks
   void* wrapper = nullptr;  // stays null for a kernel that is declared but not defined
   Entry* next = nullptr;
 };
 
 inline Entry* newest_entry = nullptr;
 
-ICFFI_COLD inline bool enlist(Entry& entry) {
+ICFFI_COLD inline bool enlist(Entry& entry, void* wrapper = nullptr) {
+  entry.wrapper = wrapper;
   entry.next = newest_entry;
   newest_entry = &entry;
   return true;
@@ -54,6 +58,14 @@ namespace {
 #else
 [[maybe_unused]] Source this_source{"", ""};
 #endif
+
+template <class Method>
+struct FunctionOf;
+
+template <class Class, class... Parameter>
+struct FunctionOf<void (Class::*)(Parameter...)> {
+  using type = void(Parameter...);
+};
 
 template <class Function>
 struct Signature {
@@ -84,34 +96,75 @@ struct Signature<void(LaunchParams, Parameter...)> {
 template <const bool*>
 constexpr int alignment_once_enlisted = 16;
 
-// Naming `alignment` in the wrapper's attribute instantiates `enlisted`, whose initializer registers it.
-template <Literal Name, Literal Parameters, class Function>
+// Where an ICFFI_KERNEL's entry gets its name. Its wrapper is looked up later, by that name.
+template <Literal Name>
+struct Exported {
+  static constexpr const char* name = Name.text;
+  static constexpr bool is_exported = true;
+
+  template <class Function>
+  static void* wrapper(Function*) {
+    return nullptr;
+  }
+};
+
+// Naming `alignment` instantiates `enlisted`, whose initializer registers the wrapper.
+template <class Origin, Literal Parameters, class Declared>
 struct Registration {
+  using Function = typename FunctionOf<decltype(&Declared::run)>::type;
   using Typed = Signature<Function>;
-  static constinit inline Entry entry{"kernel",     Name.text,    Parameters.text, &this_source,
-                                      Typed::count, Typed::types, &Typed::thunk};
-  static inline const bool enlisted = enlist(entry);
+  static constinit inline Entry entry{
+      "kernel",           Origin::name,
+      Parameters.text,    &this_source,
+      Typed::count,       Typed::types,
+      &Typed::thunk,      default_writer<Declared>(static_cast<Function*>(nullptr)),
+      Origin::is_exported};
+  static inline const bool enlisted = enlist(entry, Origin::wrapper(static_cast<Function*>(nullptr)));
   static constexpr int alignment = alignment_once_enlisted<&enlisted>;
 };
 
+// Takes a lambda that returns a pointer to a class whose virtual function `run` has the wrapper's parameters.
+// Unlike a function type, such a declaration may have default arguments.
+template <class Origin, Literal Parameters>
+struct Registrar {
+  template <class Lambda>
+  static constexpr int enter(Lambda declare) {
+    return Registration<Origin, Parameters, std::remove_pointer_t<decltype(declare())>>::alignment;
+  }
+};
+
 }  // namespace
+
+// Chosen only if a `template <...>` ahead of ICFFI_KERNEL took over the overload that holds the name.
+Counter<0> icffi_name_at(...);
+
 }  // namespace detail ICFFI_LOCAL
 }  // namespace icffi
 
 // ICFFI_KERNEL(name)(parameters) { body } exports extern "C" cudaError_t icffi_<name>(parameters).
 // The name and the parameters reach two different macros, so the first leaves the name in an overload
 // numbered by __COUNTER__, where the second finds it.
-#define ICFFI_KERNEL(name)                                                                      \
-  [[maybe_unused]] static constexpr auto icffi_name_at(::icffi::detail::Counter<__COUNTER__>) { \
-    return ::icffi::detail::Literal(ICFFI_QUOTE_(name));                                        \
-  }                                                                                             \
+#define ICFFI_KERNEL(name) ICFFI_KERNEL_(name, ::icffi::detail::Counter<__COUNTER__>)
+#define ICFFI_KERNEL_(name, Number)                                                                 \
+  [[maybe_unused]] static constexpr auto icffi_name_at(Number) {                                    \
+    return ::icffi::detail::Literal(ICFFI_QUOTE_(name));                                            \
+  }                                                                                                 \
+  static_assert(                                                                                    \
+      sizeof(icffi_name_at(Number{})) > 1,                                                          \
+      "a wrapper cannot be a template: write ICFFI_GENERIC(name, (T, float, double))(parameters)"); \
   extern "C" __attribute__((visibility("protected"))) cudaError_t ICFFI_SYMBOL_(name) ICFFI_PARAMETERS_
 #define ICFFI_SYMBOL_(name) icffi_##name
 // An attribute is the only place ahead of the parameters. After them, one named like its type would hide it.
-#define ICFFI_PARAMETERS_(...) [[gnu::aligned(ICFFI_REGISTRATION_(__VA_ARGS__)::alignment)]] (__VA_ARGS__)
-#define ICFFI_REGISTRATION_(...)                                                            \
-  ::icffi::detail::Registration<icffi_name_at(::icffi::detail::Counter<__COUNTER__ - 1>{}), \
-                                ICFFI_QUOTE_(__VA_ARGS__), void(__VA_ARGS__)>
+#define ICFFI_PARAMETERS_(...) [[gnu::aligned(ICFFI_REGISTRATION_(__VA_ARGS__))]] (__VA_ARGS__)
+#define ICFFI_REGISTRATION_(...)                                                             \
+  ::icffi::detail::Registrar<                                                                \
+      ::icffi::detail::Exported<icffi_name_at(::icffi::detail::Counter<__COUNTER__ - 1>{})>, \
+      ICFFI_QUOTE_(__VA_ARGS__)>::enter([] {                                                 \
+    struct IcffiDeclared {                                                                   \
+      virtual void run(__VA_ARGS__) = 0;                                                     \
+    };                                                                                       \
+    return static_cast<IcffiDeclared*>(nullptr);                                             \
+  })
 
 #define ICFFI_ENTRY_(kind, name, text)                                                                   \
   static ::icffi::detail::Entry icffi_entry_of_##name{kind, #name, text, &::icffi::detail::this_source}; \

@@ -24,6 +24,12 @@ inline cudaError_t check_geometry(const LaunchConfig& config) {
 }
 
 template <class Parameter, class Argument>
+constexpr bool drops_const = false;
+
+template <class T>
+constexpr bool drops_const<T*, const T*> = !std::is_const_v<T>;
+
+template <class Parameter, class Argument>
 cudaError_t check_argument(const Argument& argument, int position) {
   static_assert(!(std::is_integral_v<Parameter> && std::is_floating_point_v<Argument>),
                 "a floating-point argument would be truncated: cast it, or change the __global__ parameter");
@@ -68,6 +74,11 @@ static cudaError_t launch(const LaunchConfig& config, void (*kernel)(Parameter..
                           const Argument&... arguments) {
   static_assert(sizeof...(Parameter) == sizeof...(Argument),
                 "icffi::launch needs one argument for each parameter of the __global__ function");
+  if constexpr (sizeof...(Parameter) == sizeof...(Argument)) {
+    static_assert(!(detail::drops_const<Parameter, Argument> || ...),
+                  "an In's ptr is const: declare the __global__ function's parameter as const T*, or use "
+                  "Out<T> if it is written");
+  }
   if (config.refusal || !config.has_work) return config.refusal;
   if (detail::may_have_failed() && detail::failure.no_scratch) return detail::failure.no_scratch;
   cudaError_t status = detail::check_geometry(config);
