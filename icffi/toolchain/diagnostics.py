@@ -19,16 +19,25 @@ _TYPES = re.compile(r"\[with .*\]")
 _TOOL_ERROR = re.compile(
     r"undefined reference|multiple definition|cannot find|\b(?:error|fatal)\b", re.IGNORECASE
 )
-_LIST_EVERY_FIELD = "If this line is an ICFFI_STRUCT, it must list every field."
-_HINTS = {
+_HINTS = {  # by a pattern in the error's line
     "treated as a static definition": "To share a device variable between files, build with rdc = true.",
     "Unresolved extern function": "To call a device function in another file, build with rdc = true.",
     "undefined reference": "Define it, or name its library in `link`.",
     "cannot find -l": "Check the name in `link`, or add the library's folder to `link_dirs`.",
     "multiple definition": "Two files define it; rename one, or make it static.",
     "Unsupported gpu architecture": "This nvcc is too old for it; give an older `arch`, or a newer nvcc.",
-    "than there are binding names": _LIST_EVERY_FIELD,
-    "provided for structured binding": _LIST_EVERY_FIELD,
+    "than there are binding names|provided for structured binding": (
+        "If this line is an ICFFI_STRUCT, it must list every field."
+    ),
+    r"""["']const ([^"']+?) ?\*["'].*["']\1 ?\*["']|["']([^"']+?) ?\*["'] with .*["']const \2 ?\*["']""": (
+        "If this is the ptr of an In, it is const: take it as const T*, or use Out<T> if it is written."
+    ),
+    r"""icffi::launch" matches|call to '(icffi::)?launch\b|function .* to type 'void \(\*\)\(\)'""": (
+        "If the kernel is a template, give its arguments: icffi::launch(config, kernel<float>, ...)."
+    ),
+    "'auto' parameter not permitted|template declaration is not allowed here": (
+        "If a wrapper's parameter is auto, write ICFFI_GENERIC(name, (T, float, double))(parameters)."
+    ),
 }
 
 
@@ -90,4 +99,6 @@ def summarize(output: str, is_users: Callable[[str], bool]) -> str:
         errors = [line for line in lines if _TOOL_ERROR.search(line) and "warning" not in line]
         message = [_clip(text) for text in errors[:1] or lines[-3:]]
         line = "\n".join(message)
-    return "\n".join([*message, *(hint for sign, hint in _HINTS.items() if sign in line)])
+    return "\n".join(
+        [*message, *(hint for sign, hint in _HINTS.items() if re.search(sign, line[: 4 * _WIDTH]))]
+    )

@@ -72,6 +72,13 @@ struct UnsizedArray : ShapedArray<T, ShapeFromWrapper, Contiguous, true> {
   }
 };
 
+// Before allocate it has no axes, which would otherwise count as one element.
+template <class T>
+__host__ __device__ constexpr int64_t element_count(
+    const ShapedArray<T, ShapeFromWrapper, Contiguous, true>& array) {
+  return array.ptr ? element_count<T, detail::any_rank, Contiguous>(array) : 0;
+}
+
 namespace detail ICFFI_LOCAL {
 
 template <class Shape, class Layout>

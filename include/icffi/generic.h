@@ -93,7 +93,7 @@ namespace {
 template <class Generic, class... Chosen, size_t... Position>
 void instantiate_member(GenericMember<Generic, Chosen...> member, std::index_sequence<Position...>) {
   constexpr size_t count = sizeof...(Position);
-  if constexpr (Generic::template takes<Chosen...>(decltype(member){}, AnyArgument<Position>{}...)) {
+  if constexpr (requires { Generic::template try_call<Chosen...>(member, AnyArgument<Position>{}...); }) {
     if (false) (void)Generic::template call<Chosen...>(member, AnyArgument<Position>{}...);
   } else if constexpr (count < 64) {
     instantiate_member(member, std::make_index_sequence<count + 1>{});
@@ -135,24 +135,22 @@ ICFFI_COLD bool enlist_generic(const char* name, List... lists) {
 
 // ICFFI_GENERIC(name, (T, types...), (W, types...))(parameters) { body } defines a function template. Its
 // instances are the kernels <name>_<T>_<W>. The one symbol lets the linker refuse a second generic of that
-// name.
+// name. try_call is apart from call because GCC 12 crashes when it mangles that decltype.
 #define ICFFI_GENERIC(name, first, ...) ICFFI_GENERIC_(name, first __VA_OPT__(, ) __VA_ARGS__)
-#define ICFFI_GENERIC_(name, ...)                                                                  \
-  struct ICFFI_LOCAL IcffiGeneric_##name {                                                         \
-    template <class... Chosen, class... Argument>                                                  \
-    static constexpr bool takes(Argument... arguments) {                                           \
-      return requires { icffi_##name<Chosen...>(arguments...); };                                  \
-    }                                                                                              \
-    template <class... Chosen, class... Argument>                                                  \
-    static cudaError_t call(const Argument&... arguments) {                                        \
-      return icffi_##name<Chosen...>(arguments...);                                                \
-    }                                                                                              \
-  };                                                                                               \
-  extern "C" {                                                                                     \
-  ICFFI_LOCAL bool icffilib_generic_##name = ::icffi::detail::enlist_generic<IcffiGeneric_##name>( \
-      #name ICFFI_EACH_(ICFFI_TYPE_LIST_, __VA_ARGS__));                                           \
-  }                                                                                                \
-  template <ICFFI_EACH_(ICFFI_TYPE_PARAMETER_, __VA_ARGS__) class IcffiMember>                     \
+#define ICFFI_GENERIC_(name, ...)                                                                   \
+  struct ICFFI_LOCAL IcffiGeneric_##name {                                                          \
+    template <class... Chosen, class... Argument>                                                   \
+    static auto try_call(Argument... arguments) -> decltype(icffi_##name<Chosen...>(arguments...)); \
+    template <class... Chosen, class... Argument>                                                   \
+    static cudaError_t call(const Argument&... arguments) {                                         \
+      return icffi_##name<Chosen...>(arguments...);                                                 \
+    }                                                                                               \
+  };                                                                                                \
+  extern "C" {                                                                                      \
+  ICFFI_LOCAL bool icffilib_generic_##name = ::icffi::detail::enlist_generic<IcffiGeneric_##name>(  \
+      #name ICFFI_EACH_(ICFFI_TYPE_LIST_, __VA_ARGS__));                                            \
+  }                                                                                                 \
+  template <ICFFI_EACH_(ICFFI_TYPE_PARAMETER_, __VA_ARGS__) class IcffiMember>                      \
   static cudaError_t icffi_##name ICFFI_GENERIC_PARAMETERS_
 
 #define ICFFI_TYPE_LIST_(list) ICFFI_TYPE_LIST_OF_ list

@@ -88,7 +88,7 @@ cudaError_t take_device_fault(IndexFault& first, cudaStream_t stream) {
 FaultSource this_fault_source{&take_device_fault, std::exchange(fault_sources, &this_fault_source)};
 #endif
 
-[[maybe_unused]] const bool checks_calls = (checked_call = &call_and_check);
+[[maybe_unused]] const auto installed_check = checked_call = &call_and_check;
 
 }  // namespace
 }  // namespace detail ICFFI_LOCAL
