@@ -35,6 +35,9 @@ _HINTS = {  # by a pattern in the error's line
     r"""icffi::launch" matches|call to '(icffi::)?launch\b|function .* to type 'void \(\*\)\(\)'""": (
         "If the kernel is a template, give its arguments: icffi::launch(config, kernel<float>, ...)."
     ),
+    r"\b(Handle|Str|Anywhere|(In|Out|New)Array)\W is ambiguous": (
+        "icffi has a type of this name too. Write ::Name for your own, and icffi::Name for icffi's."
+    ),
     "'auto' parameter not permitted|template declaration is not allowed here": (
         "If a wrapper's parameter is auto, write ICFFI_GENERIC(name, (T, float, double))(parameters)."
     ),

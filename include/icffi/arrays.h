@@ -40,7 +40,7 @@ struct UnsizedArray : ShapedArray<T, ShapeFromWrapper, Contiguous, true> {
   IcffiNewArray* request;
 
   // ICFFI_TRY(out.allocate({n, 3})). The memory is uninitialised, and ready on the call's stream.
-  [[nodiscard]] cudaError_t allocate(std::initializer_list<ElementIndex> shape) {
+  [[nodiscard]] ICFFI_LOCAL cudaError_t allocate(std::initializer_list<ElementIndex> shape) {
     int64_t sizes[detail::variadic_axes], count = 0;
     for (const ElementIndex& size : shape) {
       if (count < detail::variadic_axes) sizes[count] = size.value;
@@ -50,7 +50,7 @@ struct UnsizedArray : ShapedArray<T, ShapeFromWrapper, Contiguous, true> {
   }
 
   // The same with another array's axes: out.allocate(x.shape, x.ndim).
-  [[nodiscard]] cudaError_t allocate(const int64_t* shape, int64_t ndim) {
+  [[nodiscard]] ICFFI_LOCAL cudaError_t allocate(const int64_t* shape, int64_t ndim) {
     ICFFI_REQUIRE(request, "a NewArray can be allocated only once");
     ICFFI_REQUIRE(ndim >= 0 && ndim <= detail::variadic_axes, "a NewArray has 0 to ",
                   int{detail::variadic_axes}, " axes, not ", ndim);

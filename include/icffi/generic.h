@@ -137,20 +137,21 @@ ICFFI_COLD bool enlist_generic(const char* name, List... lists) {
 // instances are the kernels <name>_<T>_<W>. The one symbol lets the linker refuse a second generic of that
 // name. try_call is apart from call because GCC 12 crashes when it mangles that decltype.
 #define ICFFI_GENERIC(name, first, ...) ICFFI_GENERIC_(name, first __VA_OPT__(, ) __VA_ARGS__)
-#define ICFFI_GENERIC_(name, ...)                                                                   \
-  struct ICFFI_LOCAL IcffiGeneric_##name {                                                          \
-    template <class... Chosen, class... Argument>                                                   \
-    static auto try_call(Argument... arguments) -> decltype(icffi_##name<Chosen...>(arguments...)); \
-    template <class... Chosen, class... Argument>                                                   \
-    static cudaError_t call(const Argument&... arguments) {                                         \
-      return icffi_##name<Chosen...>(arguments...);                                                 \
-    }                                                                                               \
-  };                                                                                                \
-  extern "C" {                                                                                      \
-  ICFFI_LOCAL bool icffilib_generic_##name = ::icffi::detail::enlist_generic<IcffiGeneric_##name>(  \
-      #name ICFFI_EACH_(ICFFI_TYPE_LIST_, __VA_ARGS__));                                            \
-  }                                                                                                 \
-  template <ICFFI_EACH_(ICFFI_TYPE_PARAMETER_, __VA_ARGS__) class IcffiMember>                      \
+#define ICFFI_GENERIC_(name, ...)                                                                  \
+  struct ICFFI_LOCAL IcffiGeneric_##name {                                                         \
+    template <class... Chosen, class... Argument>                                                  \
+    [[maybe_unused]] static auto try_call(Argument... arguments)                                   \
+        -> decltype(icffi_##name<Chosen...>(arguments...));                                        \
+    template <class... Chosen, class... Argument>                                                  \
+    static cudaError_t call(const Argument&... arguments) {                                        \
+      return icffi_##name<Chosen...>(arguments...);                                                \
+    }                                                                                              \
+  };                                                                                               \
+  extern "C" {                                                                                     \
+  ICFFI_LOCAL bool icffilib_generic_##name = ::icffi::detail::enlist_generic<IcffiGeneric_##name>( \
+      #name ICFFI_EACH_(ICFFI_TYPE_LIST_, __VA_ARGS__));                                           \
+  }                                                                                                \
+  template <ICFFI_EACH_(ICFFI_TYPE_PARAMETER_, __VA_ARGS__) class IcffiMember>                     \
   static cudaError_t icffi_##name ICFFI_GENERIC_PARAMETERS_
 
 #define ICFFI_TYPE_LIST_(list) ICFFI_TYPE_LIST_OF_ list

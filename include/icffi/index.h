@@ -16,7 +16,7 @@ namespace icffi {
 struct ElementIndex {
   int64_t value;
 #ifdef ICFFI_DEBUG
-  detail::SourceLine where;
+  SourceLine where;
 
   template <class Integer>
     requires(!std::is_floating_point_v<Integer>)

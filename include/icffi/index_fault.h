@@ -13,12 +13,13 @@
 #endif
 
 namespace icffi {
-namespace detail ICFFI_LOCAL {
 
 struct SourceLine {
   const char* file;
   int line;
 };
+
+namespace detail ICFFI_LOCAL {
 
 struct IndexFault {
   int is_set;

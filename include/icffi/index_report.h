@@ -66,6 +66,7 @@ inline cudaError_t call_and_check(const Entry& entry, void* const* arguments) {
   const char* earlier = "in a graph replay or other work that ran before this call of";
   if (cudaError_t status = report_faults(stream, earlier, entry.name)) return status;
   cudaError_t status = entry.thunk(entry.wrapper, arguments);
+  if (!status) status = cudaGetLastError();  // before the calls below replace it
   cudaError_t fault = report_faults(stream, "in", entry.name);
   return fault ? fault : status;
 }
@@ -76,7 +77,10 @@ namespace {
 cudaError_t take_device_fault(IndexFault& first, cudaStream_t stream) {
   IndexFault fault;
   void* address;
-  ICFFI_TRY(cudaGetSymbolAddress(&address, device_fault));
+  if (cudaGetSymbolAddress(&address, device_fault)) {  // This file has no code for this GPU.
+    (void)cudaGetLastError();
+    return cudaStreamSynchronize(stream);
+  }
   ICFFI_TRY(cudaMemcpyAsync(&fault, address, sizeof fault, cudaMemcpyDeviceToHost, stream));
   if (cudaError_t status = cudaStreamSynchronize(stream)) return status;
   if (!fault.is_set) return cudaSuccess;

@@ -55,7 +55,7 @@ constexpr int rank_of(const char* shape) {
   int rank = 0;
   bool in_axis = false, in_modifiers = false;
   for (const char* at = shape; *at; ++at) {
-    bool is_space = *at == ' ' || (*at >= '\t' && *at <= '\r');
+    bool is_space = static_cast<unsigned char>(*at) <= ' ';  // The description has a space for each.
     if (!is_space && !in_axis) ++rank, in_modifiers = true;
     in_axis = !is_space;
     if (in_modifiers && (*at == '*' || (*at == '.' && at[1] == '.' && at[2] == '.'))) return any_rank;
@@ -69,7 +69,7 @@ constexpr int rank_of(const char* shape) {
 // A shape as a type, which a compiler prints readably.
 template <char... Character>
 struct ShapeText {
-  static constexpr char text[] = {Character..., 0};
+  ICFFI_LOCAL static constexpr char text[] = {Character..., 0};
   static constexpr int rank = detail::rank_of(text);
 };
 

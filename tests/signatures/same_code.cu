@@ -1,4 +1,4 @@
-// Each indexed_ kernel must compile to the same machine code as its raw_ twin.
+// Each indexed_ kernel must compile to the same instructions as its raw_ twin.
 #include <icffi.h>
 
 using namespace icffi;

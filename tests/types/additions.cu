@@ -36,7 +36,7 @@ enum Listed { low = -70000, high = 70001 };
 ICFFI_ENUM(Listed, low, high)
 enum class Handle : int16_t {};
 
-ICFFI_KERNEL(enums)(LaunchParams p, Mode mode, Listed listed, Handle handle, Out<double> seen) {
+ICFFI_KERNEL(enums)(LaunchParams p, Mode mode, Listed listed, ::Handle handle, Out<double> seen) {
   return report(p, seen, mode, listed, handle);
 }
 
