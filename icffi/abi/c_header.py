@@ -59,7 +59,7 @@ def _scalar_members(type_: Type) -> list[_Member]:
 
 def _members(type_: Type) -> list[_Member]:
     if type_.kind == "struct":
-        return [_Member(*field) for field in type_.fields]
+        return [_Member(*field[:3]) for field in type_.fields]
     if type_.kind == "scalar":
         return _scalar_members(type_)
     if type_.kind == "tensor_map":
@@ -189,7 +189,7 @@ class _Header:
     def prototype(self, signature: Signature) -> str:
         *names, launch = self._local_names([*(each.name for each in signature.parameters), "p"])
         declared = [f"IcffiLaunchParams {launch}"]
-        for name, (_, type_) in zip(names, signature.parameters, strict=True):
+        for name, (_, type_, _) in zip(names, signature.parameters, strict=True):
             declared.append(self._declare(type_, name, "*" if type_.by_address else ""))
         return f"int icffi_{signature.name}({', '.join(declared)});"
 

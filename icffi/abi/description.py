@@ -3,140 +3,42 @@
 from __future__ import annotations
 
 import json
-import keyword
 import re
-import unicodedata
-from collections.abc import Container, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from icffi.abi import shapes
 from icffi.abi.dtypes import ELEMENTS
 from icffi.abi.mirror import ABI_VERSION
 from icffi.abi.parameter_text import parameter_names, unescape
+from icffi.abi.signature import (
+    KINDS,
+    LAUNCH_KEYWORDS,
+    MOST_DEPTH,
+    MOST_PARAMETERS,
+    Field,
+    Parameter,
+    Signature,
+    Type,
+    as_python_reads,
+    free_name,
+    python_name,
+)
 from icffi.errors import AbiError, LoadError
 
-FORMAT = 1
-MOST_PARAMETERS = 256
-MOST_DEPTH = 32
+__all__ = [
+    "LAUNCH_KEYWORDS",
+    "Description",
+    "Field",
+    "Parameter",
+    "Signature",
+    "Type",
+    "as_python_reads",
+    "free_name",
+    "python_name",
+]
+
+FORMAT = 2
 MOST_ARGUMENT_BYTES = 1 << 20
-LAUNCH_KEYWORDS = ("grid", "block", "shared_mem", "stream")
-
-_BUFFER_NAMES = {"in": "In", "out": "Out", "overwrite": "Overwrite"}
-_HOLDER_NAMES = {"optional": "Optional", "list": "List", "host_in": "HostIn", "result": "Result"}
-_FIXED_NAMES = {"launch_params": "LaunchParams", "tensor_map": "CUtensorMap"}
-_KINDS = {"scalar", "enum", "struct", "array", "buffer", "tensor", *_HOLDER_NAMES, *_FIXED_NAMES}
-
-
-class Field(NamedTuple):
-    name: str
-    offset: int
-    type: Type
-
-
-class Type(NamedTuple):
-    """A C++ type as the compiler saw it. str() spells it in C++."""
-
-    kind: str
-    size: int
-    align: int
-    name: str = ""  # a scalar's row in dtypes.ELEMENTS, or a struct's or enum's name without namespaces
-    access: str = ""  # of a buffer or tensor: "in", "out" or "overwrite"
-    layout: str = ""  # of a tensor: "contiguous", "rows" or "strided"
-    length: int = 0  # a tensor's rank or an array's length
-    element: Type | None = None  # what it holds, or an enum's integer; None in a buffer of void
-    fields: tuple[Field, ...] = ()  # by offset
-    values: tuple[tuple[str, int], ...] = ()  # an enum's names and values
-    defaults: str = ""  # a struct's bytes in hex after its default member initializers, "--" where unset
-    by_address: bool = False  # C++ passes it through a hidden pointer
-
-    @property
-    def inner(self) -> Type:
-        """The element of a type that must have one."""
-        if self.element is None:
-            raise LoadError(f"a {self.kind} is described without its element type")
-        return self.element
-
-    def walk(self) -> Iterator[Type]:
-        """Every type that this one is made of, each before what holds it, and then this one."""
-        for part in [self.element] if self.element else [field.type for field in self.fields]:
-            yield from part.walk()
-        yield self
-
-    def default_of(self, field: Field) -> str:
-        """A field's share of `defaults`, with "--" for padding too, which a compiler may or may not fill."""
-        digits = self.defaults[2 * field.offset : 2 * (field.offset + field.type.size)]
-        return _without_padding(field.type, digits) if digits.strip("-") else ""
-
-    def __str__(self) -> str:
-        if self.kind == "buffer":
-            return f"{_BUFFER_NAMES[self.access]}<{self.element or 'void'}>"
-        if self.kind == "tensor":
-            layout = "" if self.layout == "contiguous" else f", {self.layout.title()}"
-            return f"{self.access.title()}Tensor<{self.element}, {self.length}{layout}>"
-        if self.kind == "array":
-            base, lengths = self, ""
-            while base.kind == "array":
-                base, lengths = base.inner, f"{lengths}[{base.length}]"
-            return f"{base}{lengths}"
-        if self.kind in _HOLDER_NAMES:
-            return f"{_HOLDER_NAMES[self.kind]}<{self.element}>"
-        return _FIXED_NAMES.get(self.kind, self.name)
-
-
-def _without_padding(type_: Type, digits: str) -> str:
-    if type_.kind == "array":
-        step = 2 * type_.inner.size
-        return "".join(
-            _without_padding(type_.inner, digits[at : at + step]) for at in range(0, len(digits), step)
-        )
-    if type_.kind == "optional":
-        flag = 2 * type_.inner.size
-        return (_without_padding(type_.inner, digits[:flag]) + digits[flag : flag + 2]).ljust(
-            len(digits), "-"
-        )
-    kept = "" if type_.fields else digits
-    for field in type_.fields:
-        start = 2 * field.offset
-        kept = kept.ljust(start, "-") + _without_padding(
-            field.type, digits[start : start + 2 * field.type.size]
-        )
-    return kept.ljust(len(digits), "-")
-
-
-class Parameter(NamedTuple):
-    name: str  # as Python spells it
-    type: Type
-
-
-class Signature(NamedTuple):
-    """One kernel. LaunchParams is not among its parameters; each Result is."""
-
-    name: str
-    parameters: tuple[Parameter, ...]
-    text: str  # the parameter list as written
-    architectures: tuple[int, ...]  # such as (80, 90)
-
-    def __str__(self) -> str:
-        return f"{self.name}({', '.join(f'{each.type} {each.name}' for each in self.parameters)})"
-
-    @property
-    def c_declaration(self) -> str:
-        return f"cudaError_t icffi_{self.name}({self.text})"
-
-
-def as_python_reads(name: str) -> str:
-    """Python normalises the identifiers in its source, so a micro sign arrives as a Greek mu."""
-    return unicodedata.normalize("NFKC", name)
-
-
-def python_name(name: str, reserved: tuple[str, ...] = ()) -> str:
-    name = as_python_reads(name)
-    return f"{name}_" if keyword.iskeyword(name) or name in reserved else name
-
-
-def free_name(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 class Description:
@@ -206,8 +108,11 @@ class Description:
             lists = " and ".join(sorted({f"({entry['text']})" for entry in entries}))
             raise AbiError(f"{self.origin}: {name} is declared with different types in two files: {lists}")
         try:
-            entry = min(entries, key=lambda entry: parameter_names(entry["text"]).count(None))
-            return _signature(name, entry)
+            signature = _signature(name, min(entries, key=_omissions))
+            shapes.check(signature)
+            return signature
+        except shapes.ShapeError as error:
+            raise LoadError(f"{self.origin}: {name}, {error}") from error
         except _PastLimitError as error:
             raise LoadError(f"{self.origin}: {name} has {error}") from None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -231,6 +136,12 @@ def _capabilities(text: str) -> tuple[int, ...]:
     return tuple(int(word) // 10 for word in _words(text) if word)
 
 
+def _omissions(entry: dict[str, Any]) -> tuple[bool, int]:
+    """A declaration may leave out the defaults and the names."""
+    has_defaults = any(each is not None for each in entry.get("defaults", ()))
+    return not has_defaults, parameter_names(entry["text"]).count(None)
+
+
 def _signature(name: str, entry: dict[str, Any]) -> Signature:
     described = entry["types"][1:]
     if len(described) > MOST_PARAMETERS:
@@ -247,15 +158,58 @@ def _signature(name: str, entry: dict[str, Any]) -> Signature:
         while spelled in names or (spelled != own and spelled in written):
             spelled += "_"
         names.append(spelled)
+    digits = entry["defaults"][1:] if "defaults" in entry else [None] * len(types)
+    defaults = [_default_argument(*pair) for pair in zip(types, digits, strict=True)]
+    parameters = tuple(map(Parameter, names, types, defaults))
     architectures = _capabilities(entry["architectures"])
-    return Signature(name, tuple(map(Parameter, names, types)), entry["text"], architectures)
+    return Signature(name, parameters, entry["text"], architectures, bool(entry.get("exported", 1)))
+
+
+def _default_argument(type_: Type, digits: str | None) -> bytes | None:
+    if digits is None or type_.kind == "result" or type_.is_new_array:
+        return None
+    if type_.kind == "str":
+        return bytes.fromhex(digits)
+    if len(digits) != 2 * type_.size:
+        raise ValueError(f"a default of {len(digits) // 2} bytes for {type_}")
+    default = bytes.fromhex(_without_padding(type_, digits).replace("-", "0"))
+    # An empty one is what leaving out an Optional gives anyway.
+    return None if type_.kind == "optional" and not default[type_.inner.size] else default
+
+
+def _without_padding(type_: Type, digits: str) -> str:
+    """A value's bytes in hex, with "--" for padding, which a compiler may or may not fill."""
+    if type_.kind == "array":
+        step = 2 * type_.inner.size
+        return "".join(
+            _without_padding(type_.inner, digits[at : at + step]) for at in range(0, len(digits), step)
+        )
+    if type_.kind in ("optional", "anywhere"):
+        flag = 2 * type_.inner.size
+        return (_without_padding(type_.inner, digits[:flag]) + digits[flag : flag + 2]).ljust(
+            len(digits), "-"
+        )
+    kept = "" if type_.fields else digits
+    for field in type_.fields:
+        start = 2 * field.offset
+        kept = kept.ljust(start, "-") + _without_padding(
+            field.type, digits[start : start + 2 * field.type.size]
+        )
+    return kept.ljust(len(digits), "-")
+
+
+def _field(member: dict[str, Any], defaults: str, depth: int) -> Field:
+    offset, type_ = member["offset"], _type(member["type"], depth)
+    digits = defaults[2 * offset : 2 * (offset + type_.size)]
+    default = _without_padding(type_, digits) if digits.strip("-") else ""
+    return Field(unescape(member["name"]), offset, type_, default)
 
 
 def _type(node: dict[str, Any], depth: int) -> Type:
     if depth > MOST_DEPTH:
         raise _PastLimitError(f"a type nested deeper than the limit of {MOST_DEPTH}")
     kind, name = node["kind"], node.get("name", "")
-    if kind not in _KINDS or (kind == "scalar" and name not in ELEMENTS):
+    if kind not in KINDS or (kind == "scalar" and name not in ELEMENTS):
         raise _PastLimitError(
             f"a parameter of type {name or kind}, which this icffi does not know: upgrade icffi"
         )
@@ -264,7 +218,7 @@ def _type(node: dict[str, Any], depth: int) -> Type:
     values: list[tuple[str, int]] = []
     for member in node.get("members", ()):
         if element is None:
-            fields.append(Field(unescape(member["name"]), member["offset"], _type(member["type"], depth + 1)))
+            fields.append(_field(member, node.get("defaults", ""), depth + 1))
         else:  # Values travel as signed 64-bit numbers.
             value = member["value"] % 2**64 if element.name == "uint64_t" else member["value"]
             values.append((unescape(member["name"]), value))
@@ -272,7 +226,7 @@ def _type(node: dict[str, Any], depth: int) -> Type:
         kind,
         node["size"],
         node["align"],
-        name if kind == "scalar" else _without_namespaces(unescape(name)),
+        unescape(name) if kind in ("scalar", "handle") else _without_namespaces(unescape(name)),
         node.get("access", ""),
         node.get("layout", ""),
         node.get("count", 0),
@@ -281,6 +235,8 @@ def _type(node: dict[str, Any], depth: int) -> Type:
         tuple(sorted(values, key=lambda value: value[1])),
         node.get("defaults", ""),
         "by_address" in node,
+        node.get("shape"),
+        "variadic" in node,
     )
 
 

@@ -9,10 +9,11 @@ from collections import Counter
 from typing import Any, TypeVar
 
 from icffi.abi.compare import compare
-from icffi.abi.description import MOST_DEPTH, MOST_PARAMETERS, Description
+from icffi.abi.description import Description
 from icffi.abi.dtypes import ELEMENTS
 from icffi.abi.mirror import ABI_VERSION
 from icffi.abi.record import Entry, Enum, Named, Record, Slot, Struct, record_of
+from icffi.abi.signature import MOST_DEPTH, MOST_PARAMETERS
 from icffi.errors import AbiError, LoadError
 
 FORMAT = 1

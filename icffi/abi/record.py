@@ -82,7 +82,7 @@ def _named(type_: Type, known: dict[Type, Named]) -> Named:
     if type_.kind == "enum":
         return Enum(type_.name, str(type_.inner), dict(type_.values))
     fields = tuple(
-        _slot(field.name, field.type, known)._replace(offset=field.offset, default=type_.default_of(field))
+        _slot(field.name, field.type, known)._replace(offset=field.offset, default=field.default)
         for field in type_.fields
     )
     # Whether a type such as __half2 has one depends on the toolkit, so only a struct's own counts.

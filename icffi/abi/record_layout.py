@@ -26,8 +26,8 @@ def dtype_for(type_: Type) -> np.dtype[Any]:
         return np.dtype((inner.base, (type_.length, *inner.shape)))
     if type_.kind == "struct":
         return _record([(each.name, dtype_for(each.type), each.offset) for each in type_.fields], type_.size)
-    if type_.kind == "optional":
-        flag = "present", np.dtype(bool), type_.inner.size
+    if type_.kind in ("optional", "anywhere"):
+        flag = "present" if type_.kind == "optional" else "on_host", np.dtype(bool), type_.inner.size
         return _record([("value", dtype_for(type_.inner), 0), flag], type_.size)
     if type_.kind == "tensor":
         return _record(
@@ -88,7 +88,7 @@ def _compare(type_: Type, given: np.dtype[Any], path: str, as_ctypes: bool) -> I
             yield f"{path} is {type_} in C++ but {given} here"
         return
     unmatched = dict(given.fields)
-    for name, offset, inner in type_.fields:
+    for name, offset, inner, _ in type_.fields:
         found = unmatched.pop(name, None) or unmatched.pop(python_name(name), None)
         if found is None:
             yield f"{path}.{name} is missing here"

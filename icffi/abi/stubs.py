@@ -119,7 +119,7 @@ def _parameter_list(parameters: Sequence[tuple[str, str]], with_launch_params: b
 
 class _Stub:
     def __init__(self, signatures: Iterable[Signature]) -> None:
-        parts = (part for each in signatures for _, whole in each.parameters for part in whole.walk())
+        parts = (part for each in signatures for _, whole, _ in each.parameters for part in whole.walk())
         named = dict.fromkeys(part for part in parts if part.kind in ("struct", "enum"))
         counts = Counter(type_.name for type_ in named)
         # lib.types does not offer a name that two types share.
@@ -173,7 +173,7 @@ class _Stub:
         yield from (f"    {name}: {self.returned(field.type)}" for name, field in fields)
         parameters, optional = [], False
         for name, field in fields:
-            optional |= bool(type_.default_of(field))  # Python lets no required parameter follow such a one.
+            optional |= bool(field.default)  # Python lets no required parameter follow such a one.
             parameters.append((name, self.taken(field.type) + (" = ..." if optional else "")))
         yield f"    def __init__({_parameter_list(parameters)}) -> None: ..."
 
@@ -181,7 +181,7 @@ class _Stub:
         forms = []
         for signature in signatures:
             passed, results = [], []
-            for position, (own, type_) in enumerate(signature.parameters):
+            for position, (own, type_, _) in enumerate(signature.parameters):
                 if type_.kind == "result":
                     results.append(self.returned(type_.inner))
                 else:

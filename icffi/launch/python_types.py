@@ -125,7 +125,7 @@ def reader_for(type_: Type) -> Reader:
     if type_.kind == "struct":
         parts = [
             (python_name(name), reader_for(inner), slice(at, at + inner.size))
-            for name, at, inner in type_.fields
+            for name, at, inner, _ in type_.fields
         ]
         return lambda data: class_for(type_)(**{name: read(data[place]) for name, read, place in parts})
     if type_.kind == "array":

@@ -22,6 +22,7 @@ from icffi.toolchain.cache import Entry, Files, Inputs, Product, digest, make_fo
 from icffi.toolchain.compiler import Compiler, Settings
 from icffi.toolchain.diagnostics import summarize
 from icffi.toolchain.process import ToolError
+from icffi.toolchain.shape_check import check_shapes
 from icffi.toolchain.symbols import Unit, keep_apart
 
 _ATTEMPTS = 4
@@ -200,6 +201,7 @@ class Build:
         output.parent.mkdir()
         self._compiler.link(paths, output, self._settings)
         seal(output)
+        check_shapes(output, {path for unit in units for path in unit.own_files})
         return output
 
     @contextmanager

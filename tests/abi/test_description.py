@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from abi import described
 from abi.support import everything
 
 from icffi.abi.description import Description
@@ -16,7 +17,7 @@ def description():
 
 
 def types_of(description, name):
-    return dict(description.signature(name).parameters)
+    return {each.name: each.type for each in description.signature(name).parameters}
 
 
 SIGNATURES = """
@@ -61,9 +62,7 @@ def test_the_layouts_of_the_additions(description):
 def test_structs(description):
     types = types_of(description, "structs")
     config = types["config"]
-    assert [
-        (field.name, field.offset, str(field.type), config.default_of(field)) for field in config.fields
-    ] == [
+    assert [(field.name, field.offset, str(field.type), field.default) for field in config.fields] == [
         ("tag", 0, "int8_t", "61"),
         ("corners", 4, "Point[2]", "--------0000c03f" * 2),
         ("weights", 24, "In<float>", ""),
@@ -74,11 +73,35 @@ def test_structs(description):
     assert types_of(description, "names")["point"].fields[0].name == "z"  # not the other file's Point
 
 
-def test_padding_is_no_part_of_a_default(description):
-    gapped = types_of(description, "structs")["gapped"]
-    config = types_of(description, "structs")["config"]
-    field = config.fields[0]._replace(type=gapped)
-    assert config._replace(defaults="00" * 16).default_of(field) == ("00" * 4 + "--" * 4) * 2
+def test_padding_is_no_part_of_a_default():
+    padded = described.holder("optional", described.INT)
+    members = [{"name": "a", "offset": 0, "type": padded}]
+    struct = {"kind": "struct", "name": "S", "size": 8, "align": 4, "members": members, "defaults": "01" * 8}
+    (parameter,) = described.signature(s=(struct, "01" * 8)).parameters
+    assert parameter.type.fields[0].default == "01" * 5 + "--" * 3
+    assert parameter.default == bytes([1] * 5 + [0] * 3)
+
+
+def test_a_signature_says_what_is_passed_and_returned():
+    optional = described.holder("optional", described.INT)
+    signature = described.signature(
+        early=optional,
+        out=described.new_array("2"),
+        n=described.INT,
+        count=described.holder("result", described.INT),
+        bias=optional,
+        label=(described.STR, ""),
+        empty=(optional, "00" * 8),
+        found=described.new_array(None),
+    )
+    assert [each.name for each in signature.passed] == ["early", "n", "bias", "label", "empty"]
+    assert [each.default for each in signature.passed] == [None, None, None, b"", None]
+    assert signature.omissible == {"bias", "label", "empty"}
+    assert [str(each.type) for each in signature.returned] == [
+        'NewArray<float, "2">',
+        "Result<int32_t>",
+        "NewArray<float>",
+    ]
 
 
 def test_enums(description):
@@ -113,7 +136,7 @@ def test_the_limits_themselves_are_allowed():
 
 
 REFUSED = {
-    "format 2, .* upgrade icffi": document(format=2, entries=None),
+    "format 3, .* upgrade icffi": document(format=3, entries=None),
     "type int4096_t, .* upgrade icffi": document(entry({**INT, "name": "int4096_t"})),
     "257 parameters, past the limit of 256": document(entry(*[INT] * 257)),
     "deeper than the limit of 32": document(entry(nested(33))),

@@ -42,9 +42,22 @@ BEFORE = st.sampled_from(["", "[[maybe_unused]] ", '[[deprecated("a, \\"b>")]] '
 AFTER = st.sampled_from(["", " __attribute__((unused, aligned(8)))", " [[maybe_unused]]"])
 
 
-@given(st.lists(st.tuples(BEFORE, TYPES, NAMES, AFTER), min_size=1, max_size=6))
-def test_parameter_names_are_found(parameters):
-    text = ", ".join(f"{before}{type_} {name or ''}{after}" for before, type_, name, after in parameters)
+DEFAULTS = st.sampled_from(
+    [
+        *("1e-6f", "{}", "Mode::fast", "N < 2", "N > 2", "N >= M", "N == M", "1'000", "','", "'('"),
+        *('"a, b = c"', 'R"(", x = )"', "T<1, 2>::value", "f(1, 2)", "S{.a = 1, .b = 2}"),
+    ]
+)
+
+
+@given(
+    st.lists(st.tuples(BEFORE, TYPES, NAMES, AFTER), min_size=1, max_size=6), st.lists(DEFAULTS, max_size=4)
+)
+def test_parameter_names_are_found(parameters, defaults):
+    texts = [f"{before}{type_} {name or ''}{after}" for before, type_, name, after in parameters]
+    for back, default in enumerate(defaults[: len(texts)], 1):
+        texts[-back] += f" = {default}"
+    text = ", ".join(texts)
     assert parameter_names(text) == [name for _, _, name, _ in parameters]
 
 

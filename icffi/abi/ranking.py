@@ -1,0 +1,167 @@
+"""The ranking of an overload set's members, which the dispatcher and the gate share.
+
+It goes by what each argument is, never by its value, so the dispatcher can keep the answer. A member that it
+admits may still refuse a call for a range, a size, a stride or a name; the call then goes to the next.
+"""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from icffi.abi import shapes
+from icffi.abi.dtypes import ELEMENTS, OTHER, code_of, dtype_of, numpy_dtype
+from icffi.abi.signature import Parameter, Signature, Type
+
+T = TypeVar("T")
+
+
+class Given(NamedTuple):
+    """What an argument is.
+
+    | kind         | for                                                  | with                           |
+    | "array"      | any array, on the host or a device                   | code, rank                     |
+    | "raw"        | a BufferDesc                                         |                                |
+    | "number"     | a number or an enum's member                         | code, or OTHER if it has none  |
+    | "sequence"   | a list, tuple or range                               | item: the first, None if empty |
+    | "handle"     | a Handle                                             | name, as in Type.name          |
+    | "none", "str", "tensor_map"                                                                          |
+    | "object"     | anything else, such as a dict, which may be a struct |                                |
+    """
+
+    kind: str
+    code: int = OTHER  # the dtype, as in dtypes.py
+    rank: int = 0
+    item: Given | None = None
+    name: str = ""
+
+
+def given_for(class_: type) -> Given:
+    """What the instances of a class are, unless they are arrays, sequences or icffi's own objects."""
+    import numpy as np  # Only here, since the command line would wait for it.
+
+    if class_ is type(None):
+        return Given("none")
+    if issubclass(class_, str):
+        return Given("str")
+    if class_ in (bool, int, float, complex) or (issubclass(class_, np.generic) and class_ is not np.void):
+        return Given("number", code_of(numpy_dtype(class_)))  # Python's count as int64, float64, complex128.
+    return Given("number" if issubclass(class_, numbers.Number | enum.Enum) else "object")
+
+
+def fit(type_: Type, given: Given) -> int | None:
+    """None if a parameter refuses every such argument. Otherwise 0 to 2, and the more exact the higher."""
+    match type_.kind:
+        case "optional":
+            return 0 if given.kind == "none" else fit(type_.inner, given)
+        case "anywhere":
+            return fit(type_.inner, given)
+        case "buffer" | "tensor":
+            return _array_fit(type_, given)
+        case "scalar":
+            return _scalar_fit(type_, given)
+        case "list" | "host_in" | "array":
+            fits = _takes_items(type_.inner, given)
+        case "enum":
+            fits = given.kind == "str" or (given.kind == "number" and _number_kind(given.code) in "?bi")
+        case "struct":
+            fits = given.kind == "object"
+        case "handle":
+            fits = given.kind == "handle" and given.name == type_.name
+        case _:
+            fits = given.kind == type_.kind
+    return 0 if fits else None
+
+
+def _holds(element: Type, code: int) -> bool:
+    """Whether an array of this dtype can be one of these elements."""
+    while element.kind in ("array", "enum"):
+        element = element.inner
+    if element.kind != "scalar":
+        return element.kind == "struct" and code == OTHER
+    return any(code == accepted for accepted, _ in ELEMENTS[element.name].accepted)
+
+
+def _array_fit(type_: Type, given: Given) -> int | None:
+    element = type_.element
+    if given.kind == "array":
+        if not _admits_rank(type_, given.rank) or (element and not _holds(element, given.code)):
+            return None
+    elif (given.kind, type_.kind) != ("raw", "buffer"):
+        return None
+    if element is None:
+        return 0
+    return 1 if element.kind == "scalar" and ELEMENTS[element.name].is_vector else 2
+
+
+def _admits_rank(type_: Type, rank: int) -> bool:
+    if type_.is_variadic:
+        return shapes.parse(type_.shape or "").least_rank <= rank <= type_.length
+    return type_.kind == "buffer" or rank == type_.length
+
+
+def _takes_items(item: Type, given: Given) -> bool:
+    if given.kind == "sequence":
+        return given.item is None or fit(item, given.item) is not None
+    # `bytes` pass for any item of one byte.
+    return given.kind == "array" and (_holds(item, given.code) or given.code == ELEMENTS["uint8_t"].code)
+
+
+def _number_kind(code: int) -> str:
+    """NumPy's letter for it, with "i" for unsigned integers too, and "?" where it is unknown."""
+    return "?" if code == OTHER else dtype_of(code).kind.replace("u", "i")
+
+
+def _scalar_fit(type_: Type, given: Given) -> int | None:
+    element = ELEMENTS[type_.name]
+    if given.kind != "number":
+        is_several = element.is_vector or element.is_packed
+        return 0 if is_several and (given.kind == "sequence" or _takes_items(type_, given)) else None
+    kind, wanted = _number_kind(given.code), _number_kind(element.code)
+    if element.is_vector:
+        return 0 if element.cxx in ("float2", "double2") and kind in "?c" else None
+    if element.is_packed:
+        return 2 if given.code == ELEMENTS["uint8_t"].code else None
+    if (wanted in "bi" and kind not in "?bi") or (kind == "c" and wanted != "c"):
+        return None
+    return (given.code == element.code) + (kind == wanted)
+
+
+def assign(
+    signature: Signature, positional: Sequence[T], keywords: Sequence[tuple[str, T]]
+) -> list[tuple[Parameter, T]] | None:
+    """Each argument with its parameter, or None if one is unknown, repeated or missing."""
+    passed = signature.passed
+    by_name = {each.name: each for each in (*passed[len(positional) :], *signature.new_arrays)}
+    pairs = list(zip(passed, positional, strict=False))
+    pairs += [(by_name.pop(name), value) for name, value in keywords if name in by_name]
+    missing = {name for name, each in by_name.items() if not each.type.is_new_array} - signature.omissible
+    return None if missing or len(pairs) < len(positional) + len(keywords) else pairs
+
+
+def is_complete(signature: Signature, pairs: Sequence[tuple[Parameter, T]]) -> bool:
+    """Whether a call leaves out nothing but NewArrays."""
+    return sum(not parameter.type.is_new_array for parameter, _ in pairs) == len(signature.passed)
+
+
+def argument_fit(parameter: Parameter, given: Given) -> int | None:
+    """As `fit`, but None for a NewArray is the same as leaving it out."""
+    return 0 if parameter.type.is_new_array and given.kind == "none" else fit(parameter.type, given)
+
+
+def ranked(
+    members: Sequence[Signature], positional: Sequence[Given], keywords: Sequence[tuple[str, Given]] = ()
+) -> list[int]:
+    """The indices of the members that may take a call, best first. The launch keywords are not passed here.
+
+    Those that need no default come first, then those with the highest sum of fits, then the first listed.
+    """
+    keys = []
+    for index, member in enumerate(members):
+        pairs = assign(member, positional, keywords)
+        fits = [argument_fit(parameter, given) for parameter, given in pairs or ()]
+        if pairs is not None and None not in fits:
+            keys.append((not is_complete(member, pairs), -sum(filter(None, fits)), index))
+    return [index for *_, index in sorted(keys)]
