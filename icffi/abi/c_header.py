@@ -11,8 +11,9 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from icffi.abi.description import Description, Signature, Type, free_name
+from icffi.abi.description import Description
 from icffi.abi.dtypes import ELEMENTS
+from icffi.abi.signature import Signature, Type, free_name, without_anonymous_namespaces
 from icffi.paths import INCLUDE
 
 # Words that C++ leaves to the user, but C, its standard headers or GNU's dialect do not.
@@ -20,6 +21,7 @@ _RESERVED = {
     *("restrict", "typeof", "typeof_unqual", "complex", "imaginary", "noreturn", "I", "linux", "unix"),
     *("_Alignas", "_Alignof", "_Atomic", "_Bool", "_Generic", "_Noreturn", "_Static_assert", "_Thread_local"),
     *("size_t", *ELEMENTS, "IcffiStream", "IcffiLaunchParams", "IcffiBufferDesc"),
+    *("IcffiNewArray", "IcffiAllocator", "IcffiDestroy"),
 }
 _SHARED_HEADERS = ("abi.h", "interface.h")
 FIRST_LINE = "// Written by `icffi header`."
@@ -37,7 +39,11 @@ def _number(cxx: str) -> Type:
 
 
 _VOID = Type("scalar", 1, 1, "void")
+_CHAR = Type("scalar", 1, 1, "char")
+_REQUEST = Type("scalar", 8, 8, "IcffiNewArray")
+_DESTROY = Type("scalar", 8, 8, "IcffiDestroy")
 _NATIVE = {"void": "void", "bool": "bool", "float": "float", "double": "double", "icffi::tf32": "float"}
+_NATIVE |= {"char": "char", "IcffiNewArray": "IcffiNewArray", "IcffiDestroy": "IcffiDestroy"}
 _NATIVE |= {cxx: cxx for cxx, element in ELEMENTS.items() if element.header == "cstdint"}
 
 
@@ -64,18 +70,43 @@ def _members(type_: Type) -> list[_Member]:
         return _scalar_members(type_)
     if type_.kind == "tensor_map":
         return [_Member("opaque", 0, _array(_number("uint64_t"), type_.size // 8))]
-    if type_.kind == "optional":
-        return [_Member("value", 0, type_.inner), _Member("present", type_.inner.size, _number("bool"))]
-    writable = type_.kind == "result" or type_.access in ("out", "overwrite")
-    members = [_Member("ptr", 0, type_.element or _VOID, "*" if writable else "const *")]
+    if type_.kind in ("optional", "anywhere"):
+        flag = "present" if type_.kind == "optional" else "on_host"
+        return [_Member("value", 0, type_.inner), _Member(flag, type_.inner.size, _number("bool"))]
+    if type_.kind == "handle":
+        return [_Member("ptr", 0, _VOID, "*"), _Member("destroy", 8, _DESTROY)]
+    is_const = type_.kind != "result" and type_.access in ("", "in")
+    pointer = _Member(
+        "ptr", 0, type_.element or (_CHAR if type_.kind == "str" else _VOID), "const " * is_const + "*"
+    )
     if type_.kind == "tensor":
-        axes = _array(_number("int64_t"), type_.length)
-        members.append(_Member("shape", 8, axes))
-        if type_.layout != "contiguous":
-            members.append(_Member("strides", 8 + axes.size, axes))
-    elif type_.kind != "result":
-        members.append(_Member("len", 8, _number("uint64_t")))
+        return [pointer, *_axes_members(type_)]
+    return [pointer] if type_.kind == "result" else [pointer, _Member("len", 8, _number("uint64_t"))]
+
+
+def _axes_members(tensor: Type) -> list[_Member]:
+    axes = _array(_number("int64_t"), tensor.length)
+    names = ["shape"] if tensor.layout == "contiguous" else ["shape", "strides"]
+    members = [_Member(name, 8 + at * axes.size, axes) for at, name in enumerate(names) if tensor.length]
+    end = 8 + len(members) * axes.size
+    if tensor.is_variadic:
+        members.append(_Member("ndim", end, _number("int64_t")))
+    if tensor.is_sized_by_wrapper:
+        members.append(_Member("request", end + 8, _REQUEST, "*"))
     return members
+
+
+def _as_c_sees(type_: Type) -> Type:
+    """Arrays of one layout are one type in C, so that a change of shape renames nothing there."""
+    if type_.shape is not None:
+        access = "in" if type_.access == "in" else "out"
+        type_ = type_._replace(access=access, shape="" if type_.is_variadic else None)
+    if type_.kind == "handle":
+        return type_._replace(name=without_anonymous_namespaces(type_.name))
+    fields = tuple(field._replace(type=_as_c_sees(field.type)) for field in type_.fields)
+    return type_._replace(
+        element=type_.element and _as_c_sees(type_.element), fields=fields, by_address=False
+    )
 
 
 def _identifier(spelling: str) -> str:
@@ -100,7 +131,7 @@ class _Header:
         self._parts: dict[Type, list[_Member]] = {}
         for signature in signatures:
             for parameter in signature.parameters:
-                self._collect(parameter.type)
+                self._collect(_as_c_sees(parameter.type))
 
     def _claim(self, name: str) -> str:
         name = free_name(name, self._taken)
@@ -124,7 +155,7 @@ class _Header:
             members = _members(type_)
             for member in members:
                 self._collect(member.type)
-            spelling = re.sub(r"\b__(nv_)?|cuda::std::|icffi::", "", str(type_))
+            spelling = re.sub(r"\b__(nv_)?|cuda::std::|icffi::|, \"\"", "", str(type_))
             prefix = "" if type_.kind == "struct" else "Icffi_" if type_.kind == "scalar" else "Icffi"
             self._names[type_] = self._claim(_identifier(prefix + spelling))
             self._parts[type_] = members
@@ -189,9 +220,17 @@ class _Header:
     def prototype(self, signature: Signature) -> str:
         *names, launch = self._local_names([*(each.name for each in signature.parameters), "p"])
         declared = [f"IcffiLaunchParams {launch}"]
+        shapes: list[str] = []
         for name, (_, type_, _) in zip(names, signature.parameters, strict=True):
-            declared.append(self._declare(type_, name, "*" if type_.by_address else ""))
-        return f"int icffi_{signature.name}({', '.join(declared)});"
+            is_pointer = type_.by_address and signature.is_exported
+            declared.append(self._declare(_as_c_sees(type_), name, "*" if is_pointer else ""))
+            # A shape that parses holds no quote or backslash, and split() drops its line breaks.
+            words = (each.shape.split() for each in type_.layers() if each.shape is not None)
+            shapes += (f'{name} "{" ".join(each)}"' for each in words)
+        lines = [f"// The caller must pass the shapes {', '.join(shapes)}."] if shapes else []
+        if signature.is_exported:
+            return "\n".join([*lines, f"int icffi_{signature.name}({', '.join(declared)});"])
+        return "\n".join([*lines, f'// Through icffilib_run("{signature.name}", ...): {", ".join(declared)}'])
 
 
 def render(description: Description) -> str:
@@ -202,6 +241,7 @@ def render(description: Description) -> str:
             f"{FIRST_LINE} Compiles as C11 and as C++.\n",
             *((INCLUDE / "icffi" / name).read_text("utf-8") for name in _SHARED_HEADERS),
             "#include <stdbool.h>\n",
+            "typedef void (*IcffiDestroy)(void*);\n",
             *header.definitions(),
             '#ifdef __cplusplus\nextern "C" {\n#endif\n#pragma GCC visibility push(default)\n',
             "// Each returns 0 or a cudaError_t. A parameter that is a pointer here is a value in C++, which",

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
 
 from icffi.abi.dtypes import ELEMENTS
-from icffi.abi.record import ARCHITECTURE_PREFIXES, Entry, Enum, Named, Record, Slot, Struct
+from icffi.abi.record import ARCHITECTURE_PREFIXES, Entry, Record
 from icffi.abi.rivals import may_take_calls
+from icffi.abi.shape_changes import ArrayPair, Comparison, shape_of
+from icffi.abi.signature import Field, Parameter, Signature, Type
 
-_ACCESS = re.compile(r"\b(In|Out|Overwrite)(?=<|Tensor<)")
+Slot: TypeAlias = Parameter | Field
 
 
 class Change(NamedTuple):
@@ -29,18 +32,18 @@ def _change(breaks: bool, where: str, what: str) -> Change:
 def compare(old: Record, new: Record) -> list[Change]:
     """Breaking changes come first. A change to a struct or an enum is listed once, however many use it."""
     changes: list[Change] = []
-    users: dict[tuple[Named, Named], list[str]] = {}
+    users: dict[tuple[int, int], tuple[Type, Type, list[str]]] = {}
     gains: dict[str, set[str]] = {}  # for each kernel, the changes that let it accept more calls
     for name in sorted(old.keys() | new.keys()):
         if name not in old or name not in new:
             changes.append(_change(name in old, name, "removed" if name in old else "added"))
             continue
-        own = list(_entry(name, old[name], new[name]))
+        own = list(_entry(name, old[name], new[name], new))
         changes += own
         gains[name] = _gains(own, name)
-        for pair in _types_reached(old[name].parameters or (), new[name].parameters or ()):
-            users.setdefault(pair, []).append(name)
-    for (before, after), names in users.items():
+        for key, (before, after) in _types_reached(old[name].signature, new[name].signature).items():
+            users.setdefault(key, (before, after, []))[2].append(name)
+    for before, after, names in users.values():
         used = f"used by {names[0]}" + (f" and {len(names) - 1} more" if names[1:] else "")
         shared = list(_named(before, after))
         changes += (each._replace(what=f"{each.what} ({used})") for each in shared)
@@ -57,24 +60,28 @@ def _gains(changes: Sequence[Change], kernel: str = "") -> set[str]:
 
 
 def _takeovers(name: str, old: Record, new: Record, gains: dict[str, set[str]]) -> Iterator[Change]:
-    """A member that is new, or that accepts more than it did, may win calls that went to another."""
+    """A member that is new, has moved up or accepts more than it did may win calls that went to another."""
     before, after = old[name].overloads or (), new[name].overloads or ()
-    if after[: len(before)] != before:  # That is listed as breaking already.
+    if not _keeps_members(before, after, new):  # That is listed as breaking already.
         return
-    for place, member in enumerate(after):
-        for rival_place, rival in enumerate(before):
-            if member in before and gains.get(member, set()) <= gains.get(rival, set()):
-                continue
-            ours, theirs = (new.get(each, Entry()).parameters for each in (member, rival))
+    old_places, places = ({member: at for at, member in enumerate(each)} for each in (before, after))
+    for member in places:
+        for rival in old_places:
+            comes_first = places[member] < places[rival]
+            if member in old_places:
+                has_overtaken = comes_first and old_places[member] > old_places[rival]
+                if not has_overtaken and gains.get(member, set()) <= gains.get(rival, set()):
+                    continue
+            ours, theirs = (new.get(each, Entry()).signature for each in (member, rival))
             if ours is None or theirs is None:
                 yield Change(
                     "unchecked", name, f"{member} may take calls from {rival}; check a build of both"
                 )
-            elif may_take_calls(ours, theirs, place < rival_place):
+            elif may_take_calls(ours, theirs, comes_first):
                 yield _change(True, name, f"{member} may take over calls that went to {rival}")
 
 
-def _entry(name: str, old: Entry, new: Entry) -> Iterator[Change]:
+def _entry(name: str, old: Entry, new: Entry, record: Record) -> Iterator[Change]:
     was, now = ", ".join(old.only) or "every target", ", ".join(new.only) or "every target"
     if was != now:
         kept = not new.only or (old.only and all(_is_covered(word, new.only) for word in old.only))
@@ -86,10 +93,10 @@ def _entry(name: str, old: Entry, new: Entry) -> Iterator[Change]:
             yield Change("unchecked", name, f"is left out of this build; check a build for {now}")
     elif not old.is_known:
         yield Change("unchecked", name, "was left out of the locked build; lock this build to record it")
-    elif old.parameters is not None and new.parameters is not None:
-        yield from _slots(f"{name}, parameter ", old.parameters, new.parameters)
+    elif old.signature is not None and new.signature is not None:
+        yield from _kernel(name, old.signature, new.signature)
     elif old.overloads is not None and new.overloads is not None:
-        yield from _overloads(name, old.overloads, new.overloads)
+        yield from _overloads(name, old.overloads, new.overloads, record)
     else:
         kinds = ("a kernel", "an overload set")[:: 1 if new.overloads else -1]
         yield _change(True, name, f"was {kinds[0]}, and is now {kinds[1]}")
@@ -104,10 +111,27 @@ def _is_covered(word: str, words: Sequence[str]) -> bool:
     return bool(needed and floors and min(floors) <= int(needed[1]))
 
 
-def _overloads(name: str, old: Sequence[str], new: Sequence[str]) -> Iterator[Change]:
-    if old != new:  # The first of equally exact members is called, so their order matters.
-        breaks = new[: len(old)] != old
+def _keeps_members(old: Sequence[str], new: Sequence[str], record: Record) -> bool:
+    """The first of equally exact members is called, so their order matters.
+
+    But a generic lists its combinations in an order of its own, so its members are judged pair by pair.
+    """
+    signatures = (record.get(member, Entry()).signature for member in new)
+    is_generic = all(each is not None and not each.is_exported for each in signatures)
+    return set(old) <= set(new) if is_generic else new[: len(old)] == old
+
+
+def _overloads(name: str, old: Sequence[str], new: Sequence[str], record: Record) -> Iterator[Change]:
+    if old != new:
+        breaks = not _keeps_members(old, new, record)
         yield _change(breaks, name, f"its members were {', '.join(old)}, and are now {', '.join(new)}")
+
+
+def _kernel(name: str, old: Signature, new: Signature) -> Iterator[Change]:
+    if old.is_exported != new.is_exported:
+        yield _change(old.is_exported, name, f"{'lost' if old.is_exported else 'gained'} its symbol for C")
+    yield from _slots(f"{name}, parameter ", old.parameters, new.parameters, old.omissible, new.omissible)
+    yield from _shapes(name, list(_arrays_reached(old, new)))
 
 
 def _paired(old: Sequence[Slot], new: Sequence[Slot]) -> dict[int, int]:
@@ -120,20 +144,67 @@ def _paired(old: Sequence[Slot], new: Sequence[Slot]) -> dict[int, int]:
     }
 
 
-def _types_reached(old: Sequence[Slot], new: Sequence[Slot]) -> Iterable[tuple[Named, Named]]:
-    reached: dict[tuple[Named, Named], None] = {}
-    waiting = [(old, new)]
-    for olds, news in waiting:
+def _slots_reached(old: Signature, new: Signature, visits: int) -> Iterator[tuple[str, Type, Type]]:
+    """The paired parameters and fields at any depth. A pair of structs is entered at most `visits` times."""
+    entered = Counter[tuple[int, int]]()
+    waiting: list[tuple[str, Sequence[Slot], Sequence[Slot]]] = [("", old.parameters, new.parameters)]
+    for prefix, olds, news in waiting:
         for was, now in _paired(olds, news).items():
-            before, after = olds[was].uses, news[now].uses
-            if before and after and before.name == after.name and (before, after) not in reached:
-                reached[before, after] = None
-                if isinstance(before, Struct) and isinstance(after, Struct):
-                    waiting.append((before.fields, after.fields))
-    return reached
+            before, after = olds[was].type, news[now].type
+            is_several = any(layer.kind in ("list", "array") for layer in before.layers())
+            for _ in range(visits if is_several else 1):
+                yield prefix + olds[was].name, before, after
+                if (one := before.named) and (other := after.named) and one.name == other.name:
+                    entered[id(one), id(other)] += 1
+                    if entered[id(one), id(other)] <= visits:
+                        waiting.append((f"{prefix}{olds[was].name}.", one.fields, other.fields))
 
 
-def _slots(prefix: str, old: Sequence[Slot], new: Sequence[Slot]) -> Iterator[Change]:
+def _types_reached(old: Signature | None, new: Signature | None) -> dict[tuple[int, int], tuple[Type, Type]]:
+    pairs = [(one.named, other.named) for _, one, other in _slots_reached(old, new, 1)] if old and new else []
+    return {
+        (id(one), id(other)): (one, other) for one, other in pairs if one and other and one.name == other.name
+    }
+
+
+def _arrays_reached(old: Signature, new: Signature) -> Iterator[ArrayPair]:
+    """Two of whatever repeats are enough to show which sizes they must share."""
+    for label, *types in _slots_reached(old, new, 2):
+        one, other = (
+            next((each for each in type_.layers() if each.kind == "tensor"), None) for type_ in types
+        )
+        if one and other and not (one.is_sized_by_wrapper or other.is_sized_by_wrapper):
+            kinds = {(each.length, each.is_variadic, each.is_new_array) for each in (one, other)}
+            if len(kinds) == 1:  # Otherwise it is listed as retyped.
+                yield ArrayPair(label, one, other)
+
+
+def _shapes(name: str, pairs: Sequence[ArrayPair]) -> Iterator[Change]:
+    changed = {each.label: each for each in pairs if shape_of(each.old) != shape_of(each.new)}.values()
+    if not changed:
+        return
+    was = ", ".join(f'{each.label} "{shape_of(each.old)}"' for each in changed)
+    now = ", ".join(f'{each.label} "{shape_of(each.new)}"' for each in changed)
+    comparison = Comparison(pairs)
+    if not comparison.admits_all:
+        yield _change(True, name, f"may refuse shapes that it took, from {was} to {now}")
+        return
+    if not Comparison([each.swapped() for each in pairs]).admits_all:
+        yield _change(False, name, f"admits more shapes, from {was} to {now}")
+    for pair in pairs:
+        if pair.old.is_new_array and not comparison.keeps_result(pair):
+            yield _change(
+                True, f"{name}, parameter {pair.label}", f"may have another shape, from {was} to {now}"
+            )
+
+
+def _slots(
+    prefix: str,
+    old: Sequence[Slot],
+    new: Sequence[Slot],
+    was_omissible: frozenset[str] = frozenset(),
+    is_omissible: frozenset[str] = frozenset(),
+) -> Iterator[Change]:
     pairs = _paired(old, new)
     ranks = {position: rank for rank, position in enumerate(sorted(pairs.values()))}
     for at, slot in enumerate(old):
@@ -141,78 +212,106 @@ def _slots(prefix: str, old: Sequence[Slot], new: Sequence[Slot]) -> Iterator[Ch
             yield _change(True, prefix + slot.name, "removed")
     for at, slot in enumerate(new):
         if at not in ranks:
-            yield _change(True, prefix + slot.name, f"added, as {slot.type}")
+            note = "; Python may leave it out, but C must pass it" if slot.name in is_omissible else ""
+            yield _change(True, prefix + slot.name, f"added, as {slot.type}{note}")
     for rank, (was, now) in enumerate(pairs.items()):
         before, after, where = old[was], new[now], prefix + old[was].name
         if before.name != after.name:
             yield _change(True, where, f"renamed to {after.name}")
-        if before.offset != after.offset:
-            yield _change(True, where, f"moved from offset {before.offset} to {after.offset}")
-        elif before.offset is None and ranks[now] != rank:
+        if isinstance(before, Field) and isinstance(after, Field):
+            if before.offset != after.offset:
+                yield _change(True, where, f"moved from offset {before.offset} to {after.offset}")
+        elif ranks[now] != rank:
             yield _change(True, where, f"reordered from position {was + 1} to {now + 1}")
-        if before.type != after.type:
-            yield _retyped(where, before.type, after.type)
-        elif before.default != after.default:
-            yield _default(where, before, after)
+        if retyped := _retyped(where, before.type, after.type):
+            yield retyped
+        if not retyped or retyped.verdict == "compatible":
+            yield from _default(where, before, after, before.name in was_omissible)
 
 
-def _retyped(where: str, old: str, new: str) -> Change:
-    both = f"from {old} to {new}"
-    if old.replace(", Rows>", ", Strided>") == new:  # The two share one layout.
-        return _change(False, where, f"admits more views, {both}")
-    if _ACCESS.sub("", old) != _ACCESS.sub("", new):
+def _outline(type_: Type) -> list[Type]:
+    """Its layers, less what is compared elsewhere: shapes, and all of a struct or an enum but its name."""
+    return [
+        Type("named", 0, 0, layer.name)
+        if layer.kind in ("struct", "enum")
+        else layer._replace(element=None, shape="" if layer.is_sized_by_wrapper else None)
+        for layer in type_.layers()
+    ]
+
+
+def _retyped(where: str, old: Type, new: Type) -> Change | None:
+    before, after, both = _outline(old), _outline(new), f"from {old} to {new}"
+    if before == after:
+        return None
+    if [each._replace(layout="strided") if each.layout == "rows" else each for each in before] == after:
+        return _change(False, where, f"admits more views, {both}")  # The two share one layout.
+    if [each._replace(access="") for each in before] != [each._replace(access="") for each in after]:
         return _change(True, where, f"retyped {both}")
-    if "In" in _ACCESS.findall(old):
+    if old.is_new_array or new.is_new_array:
+        return _change(True, where, f"{'no longer' if old.is_new_array else 'now'} returned, {both}")
+    if any(each.access == "in" for each in before):
         return _change(True, where, f"made writable, {both}")
-    if "In" in _ACCESS.findall(new):
+    if any(each.access == "in" for each in after):
         return _change(True, where, f"no longer written, {both}")
     return _change(True, where, f"treats what it held before differently, {both}")
 
 
-def _default(where: str, old: Slot, new: Slot) -> Change:
-    kept = len(new.default) >= len(old.default) and all(
-        was in ("-", now) for was, now in zip(old.default, new.default, strict=False)
-    )
-    return _change(not kept, where, f"its default was {_shown(old)}, and is now {_shown(new)}")
+def _default(where: str, old: Slot, new: Slot, was_omissible: bool) -> Iterator[Change]:
+    if old.default == new.default:
+        return
+    if isinstance(old, Field) and isinstance(new, Field):  # A struct's default may gain bytes.
+        kept = len(new.default) >= len(old.default) and all(
+            was in ("-", now) for was, now in zip(old.default, new.default, strict=False)
+        )
+    else:
+        kept = not was_omissible
+    yield _change(not kept, where, f"its default was {_shown(old)}, and is now {_shown(new)}")
 
 
 def _shown(slot: Slot) -> str:
-    element = ELEMENTS.get(slot.uses.integer if isinstance(slot.uses, Enum) else slot.type)
-    if element and re.fullmatch(f"[0-9a-f]{{{2 * element.size}}}", slot.default):
-        import numpy as np  # Slow to import, and most comparisons find no change.
+    type_ = slot.type.inner if slot.type.kind == "optional" else slot.type
+    if isinstance(slot.default, bytes) and slot.type.kind == "str":
+        return f"{slot.default.decode('utf-8', 'replace')!r:.64}"
+    digits = slot.default.hex() if isinstance(slot.default, bytes) else slot.default or ""
+    number = type_.inner if type_.kind == "enum" else type_
+    if number.kind == "scalar":
+        element = ELEMENTS[number.name]
+        flag = "01.*" if slot.type.kind == "optional" else ""
+        if value := re.fullmatch(f"([0-9a-f]{{{2 * element.size}}}){flag}", digits):
+            import numpy as np  # Slow to import, and most comparisons find no change.
 
-        return ", ".join(map(str, np.frombuffer(bytes.fromhex(slot.default), element.dtype)))
-    return f"bytes {slot.default:.64}" if slot.default else "none"
+            return ", ".join(map(str, np.frombuffer(bytes.fromhex(value[1]), element.dtype)))
+    return f"bytes {digits:.64}" if digits else "none"
 
 
-def _named(old: Named, new: Named) -> Iterator[Change]:
-    if isinstance(old, Struct) and isinstance(new, Struct):
-        if old.size != new.size:
-            yield _change(True, f"struct {old.name}", f"resized from {old.size} to {new.size} bytes")
-        if old.align != new.align:
-            yield _change(True, f"struct {old.name}", f"realigned from {old.align} to {new.align} bytes")
-        if old.copy_constructor != new.copy_constructor:
-            verb = "gained" if new.copy_constructor else "lost"
-            yield _change(
-                True, f"struct {old.name}", f"{verb} a copy constructor, so C passes it differently"
-            )
-        yield from _slots(f"struct {old.name}, field ", old.fields, new.fields)
-    elif isinstance(old, Enum) and isinstance(new, Enum):
+def _named(old: Type, new: Type) -> Iterator[Change]:
+    if old.kind != new.kind:
+        yield _change(True, old.name, "changed between struct and enum")
+    elif old.kind == "enum":
         yield from _enum(old, new)
     else:
-        yield _change(True, old.name, "changed between struct and enum")
+        where = f"struct {old.name}"
+        if old.size != new.size:
+            yield _change(True, where, f"resized from {old.size} to {new.size} bytes")
+        if old.align != new.align:
+            yield _change(True, where, f"realigned from {old.align} to {new.align} bytes")
+        if old.by_address != new.by_address:
+            verb = "gained" if new.by_address else "lost"
+            yield _change(True, where, f"{verb} a copy constructor, so C passes it differently")
+        yield from _slots(f"{where}, field ", old.fields, new.fields)
 
 
-def _enum(old: Enum, new: Enum) -> Iterator[Change]:
-    if old.integer != new.integer:
-        yield _change(True, f"enum {old.name}", f"retyped from {old.integer} to {new.integer}")
-    added = {name: value for name, value in new.values.items() if name not in old.values}
+def _enum(old: Type, new: Type) -> Iterator[Change]:
+    if old.inner != new.inner:
+        yield _change(True, f"enum {old.name}", f"retyped from {old.inner} to {new.inner}")
+    before, after = dict(old.values), dict(new.values)
+    added = {name: value for name, value in after.items() if name not in before}
     newcomers = {value: name for name, value in added.items()}
-    for name, value in old.values.items():
+    for name, value in before.items():
         where = f"enum {old.name}, value {name}"
-        if name in new.values:
-            if new.values[name] != value:
-                yield _change(True, where, f"changed from {value} to {new.values[name]}")
+        if name in after:
+            if after[name] != value:
+                yield _change(True, where, f"changed from {value} to {after[name]}")
         elif successor := newcomers.pop(value, None):
             del added[successor]
             yield _change(True, where, f"renamed to {successor}")

@@ -10,53 +10,76 @@ from typing import Any, TypeVar
 
 from icffi.abi.compare import compare
 from icffi.abi.description import Description
-from icffi.abi.dtypes import ELEMENTS
 from icffi.abi.mirror import ABI_VERSION
-from icffi.abi.record import Entry, Enum, Named, Record, Slot, Struct, record_of
-from icffi.abi.signature import MOST_DEPTH, MOST_PARAMETERS
+from icffi.abi.record import Entry, Record, record_of
+from icffi.abi.signature import MOST_DEPTH, MOST_PARAMETERS, Field, Parameter, Signature, Type
+from icffi.abi.type_text import read_type
 from icffi.errors import AbiError, LoadError
 
-FORMAT = 1
+FORMAT = 2
 MOST_BYTES = 16 << 20
 
 T = TypeVar("T")
-_BUILT_IN = rf"(\w+<)*({'|'.join(ELEMENTS)}|void|LaunchParams|CUtensorMap)([,>\[].*)?"
 _KIND_NAMES = {dict: "an object", list: "a list", str: "text", int: "an integer", bool: "true or false"}
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.types: dict[str, dict[str, Any]] = {}
+        self.format = 1  # the oldest that can hold what is written, so that an older icffi can read it
+        self._keys: dict[int, str] = {}
+
+    def entry(self, entry: Entry) -> dict[str, Any]:
+        node: dict[str, Any] = {"only": list(entry.only)} if entry.only else {}
+        if entry.signature is not None:
+            if not entry.signature.is_exported:
+                node["exported"], self.format = False, 2
+            node["parameters"] = list(map(self._parameter, entry.signature.parameters))
+        if entry.overloads is not None:
+            node["overloads"] = list(entry.overloads)
+        return node
+
+    def _slot(self, name: str, type_: Type) -> dict[str, Any]:
+        for layer in type_.layers():
+            if layer.kind in ("handle", "str", "anywhere") or layer.shape is not None or layer.is_new_array:
+                self.format = 2
+        return {"name": name, "type": str(type_)} | ({"uses": self._key(type_.named)} if type_.named else {})
+
+    def _parameter(self, parameter: Parameter) -> dict[str, Any]:
+        node = self._slot(parameter.name, parameter.type)
+        if parameter.default is not None:
+            node["default"], self.format = parameter.default.hex(), 2
+        return node
+
+    def _field(self, field: Field) -> dict[str, Any]:
+        node = self._slot(field.name, field.type) | {"offset": field.offset}
+        return node | ({"default": field.default} if field.default else {})
+
+    def _key(self, named: Type) -> str:
+        if id(named) not in self._keys:
+            node: dict[str, Any] = {"name": named.name}
+            if named.kind == "enum":
+                node |= {"integer": str(named.inner), "values": dict(named.values)}
+            else:
+                node |= {
+                    "size": named.size,
+                    "align": named.align,
+                    "fields": list(map(self._field, named.fields)),
+                }
+                node |= {"copy_constructor": True} if named.by_address else {}
+            key = named.name
+            while self.types.setdefault(key, node) != node:  # Two namespaces or files may share a name.
+                key += "_"
+            self._keys[id(named)] = key
+        return self._keys[id(named)]
 
 
 def dumps(record: Record) -> str:
     """The text of a lock file, with one parameter, field or value to a line."""
-    types: dict[str, dict[str, Any]] = {}
-    keys: dict[Named, str] = {}
-
-    def key_of(named: Named) -> str:
-        if named not in keys:
-            node = {key: value for key, value in vars(named).items() if value is not False}
-            if isinstance(named, Struct):
-                node["fields"] = [slot_node(field) for field in named.fields]
-            key = named.name
-            while types.setdefault(key, node) != node:  # Two namespaces or files may share a type's name.
-                key += "_"
-            keys[named] = key
-        return keys[named]
-
-    def slot_node(slot: Slot) -> dict[str, Any]:
-        node = {**slot._asdict(), "uses": slot.uses and key_of(slot.uses)}
-        return {key: value for key, value in node.items() if value not in (None, "")}
-
-    kernels: dict[str, dict[str, Any]] = {}
-    for name, entry in sorted(record.items()):
-        kernels[name] = {"only": list(entry.only)} if entry.only else {}
-        if entry.parameters is not None:
-            kernels[name]["parameters"] = [slot_node(slot) for slot in entry.parameters]
-        if entry.overloads is not None:
-            kernels[name]["overloads"] = list(entry.overloads)
-    document = {
-        "format": FORMAT,
-        "abi": ABI_VERSION,
-        "kernels": kernels,
-        "types": dict(sorted(types.items())),
-    }
+    writer = _Writer()
+    kernels = {name: writer.entry(record[name]) for name in sorted(record)}
+    types = dict(sorted(writer.types.items()))
+    document = {"format": writer.format, "abi": ABI_VERSION, "kernels": kernels, "types": types}
     return _indented(document, "\n") + "\n"
 
 
@@ -100,47 +123,63 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
+def _type(text: str, named: Type | None, where: str) -> Type:
+    try:
+        type_ = read_type(text, named)
+    except ValueError as error:
+        raise ValueError(f"{where} {error}") from None
+    if named and type_.named is not named:
+        raise ValueError(f"{where} uses {named.name}, which is not in its type")
+    return type_
+
+
 class _Reader:
     def __init__(self, types: dict[str, Any]) -> None:
         self._nodes = types
-        self._types: dict[str, Named] = {}
+        self._types: dict[str, Type] = {}
 
-    def entry(self, node: Any, where: str) -> Entry:
-        node = _object(node, where, {}, only=list, parameters=list, overloads=list)
+    def entry(self, name: str, node: Any) -> Entry:
+        where = f"kernels.{name}"
+        node = _object(node, where, {}, only=list, exported=bool, parameters=list, overloads=list)
         if "parameters" in node and "overloads" in node:
             raise ValueError(f"{where} has both parameters and overloads")
-        for key, items in node.items():
-            if key != "parameters":
-                node[key] = tuple(_typed(item, str, f"an item of {where}.{key}") for item in items)
-            elif len(items) > MOST_PARAMETERS:
-                raise ValueError(f"{where} has {len(items)} parameters, past the limit of {MOST_PARAMETERS}")
-            else:
-                node[key] = self._slots(items, f"{where}.{key}", 0)
-        return Entry(**node)
+        only, overloads = (
+            tuple(_typed(item, str, f"an item of {where}.{key}") for item in node.get(key, ()))
+            for key in ("only", "overloads")
+        )
+        if "parameters" not in node:
+            return Entry(only, None, overloads if "overloads" in node else None)
+        if (count := len(node["parameters"])) > MOST_PARAMETERS:
+            raise ValueError(f"{where} has {count} parameters, past the limit of {MOST_PARAMETERS}")
+        parameters = tuple(
+            Parameter(
+                slot["name"], type_, None if digits is None else bytes.fromhex(digits.replace("-", "0"))
+            )
+            for slot, type_, digits in self._slots(node["parameters"], f"{where}.parameters", 0)
+        )
+        return Entry(only, Signature(name, parameters, is_exported=node.get("exported", True)))
 
-    def _slots(self, nodes: list[Any], where: str, depth: int) -> tuple[Slot, ...]:
+    def _slots(
+        self, nodes: list[Any], where: str, depth: int
+    ) -> list[tuple[dict[str, Any], Type, str | None]]:
+        """Each parameter's or field's object, type and default."""
         slots = []
+        required: dict[str, type] = {"name": str, "type": str, **({"offset": int} if depth else {})}
         for index, node in enumerate(nodes):
             place = f"{where}[{index}]"
-            if depth:
-                node = _object(node, place, {"name": str, "type": str, "offset": int}, uses=str, default=str)
-            else:
-                node = _object(node, place, {"name": str, "type": str}, uses=str)
-            if not re.fullmatch("(?:[0-9a-f]{2}|--)*+", node.get("default", "")):
+            digits = _typed(node, dict, place).get("default")  # A Str's may be empty, as no other text may.
+            if "default" in node and not re.fullmatch(
+                "(?:[0-9a-f]{2}|--)*+", digits if type(digits) is str else "?"
+            ):
                 raise ValueError(f"{place}.default must be bytes in hex")
-            if "uses" in node:
-                node["uses"] = self.named(node["uses"], place, depth + 1)
-                if node["uses"].name not in node["type"]:
-                    raise ValueError(f"{place} uses {node['uses'].name}, which is not in its type")
-            elif not re.fullmatch(_BUILT_IN, node["type"]):  # A struct would go unchecked.
-                raise ValueError(
-                    f"{place} has the unknown type {node['type']!r:.60} and lacks the key 'uses'"
-                )
-            slots.append(Slot(**node))
-        _once_each([slot.name for slot in slots], where)
-        return tuple(slots)
+            node.pop("default", None)
+            _object(node, place, required, uses=str)
+            named = self.named(node["uses"], place, depth + 1) if "uses" in node else None
+            slots.append((node, _type(node["type"], named, place), digits))
+        _once_each([node["name"] for node in nodes], where)
+        return slots
 
-    def named(self, key: str, user: str, depth: int) -> Named:
+    def named(self, key: str, user: str, depth: int) -> Type:
         if key not in self._nodes:
             raise ValueError(f"{user} uses {key!r:.60}, which is not among the types")
         if depth > MOST_DEPTH:
@@ -149,16 +188,21 @@ class _Reader:
             self._types[key] = self._named(self._nodes[key], f"types.{key}", depth)
         return self._types[key]
 
-    def _named(self, node: Any, where: str, depth: int) -> Named:
+    def _named(self, node: Any, where: str, depth: int) -> Type:
         if "values" in _typed(node, dict, where):
             node = _object(node, where, {"name": str, "integer": str, "values": dict})
             for name, value in node["values"].items():
                 _typed(value, int, f"{where}.values.{name}")
-            return Enum(**node)
+            integer = _type(node["integer"], None, f"{where}.integer")
+            return Type("enum", 0, 0, node["name"], element=integer, values=tuple(node["values"].items()))
         required = {"name": str, "size": int, "align": int, "fields": list}
         node = _object(node, where, required, copy_constructor=bool)
-        node["fields"] = self._slots(node["fields"], f"{where}.fields", depth)
-        return Struct(**node)
+        fields = tuple(
+            Field(slot["name"], slot["offset"], type_, digits or "")
+            for slot, type_, digits in self._slots(node["fields"], f"{where}.fields", depth)
+        )
+        by_address = node.get("copy_constructor", False)
+        return Type("struct", node["size"], node["align"], node["name"], fields=fields, by_address=by_address)
 
 
 def _parse(data: bytes) -> Record:
@@ -173,12 +217,12 @@ def _parse(data: bytes) -> Record:
             f"it has format {version}, and this icffi reads up to format {FORMAT}: upgrade icffi"
         )
     _object(document, "the file", {"format": int, "abi": int, "kernels": dict, "types": dict})
-    if (version, document["abi"]) != (FORMAT, ABI_VERSION):
-        raise ValueError(
-            f"it has format {version} and ABI version {document['abi']}, not {FORMAT} and {ABI_VERSION}"
-        )
+    if document["format"] < 1:
+        raise ValueError(f"it has format {version}, which no icffi writes")
+    if document["abi"] != ABI_VERSION:
+        raise ValueError(f"it has ABI version {document['abi']}, not {ABI_VERSION}")
     reader = _Reader(document["types"])
-    record = {name: reader.entry(node, f"kernels.{name}") for name, node in document["kernels"].items()}
+    record = {name: reader.entry(name, node) for name, node in document["kernels"].items()}
     for key in document["types"]:
         reader.named(key, "types", 1)
     return record

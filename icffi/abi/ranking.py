@@ -16,6 +16,7 @@ from icffi.abi.dtypes import ELEMENTS, OTHER, code_of, dtype_of, numpy_dtype
 from icffi.abi.signature import Parameter, Signature, Type
 
 T = TypeVar("T")
+_BYTES = ELEMENTS["uint8_t"].code
 
 
 class Given(NamedTuple):
@@ -105,8 +106,9 @@ def _admits_rank(type_: Type, rank: int) -> bool:
 def _takes_items(item: Type, given: Given) -> bool:
     if given.kind == "sequence":
         return given.item is None or fit(item, given.item) is not None
-    # `bytes` pass for any item of one byte.
-    return given.kind == "array" and (_holds(item, given.code) or given.code == ELEMENTS["uint8_t"].code)
+    if given.kind != "array" or item.kind not in ("scalar", "enum", "struct", "array"):
+        return False
+    return _holds(item, given.code) or given.code == _BYTES  # `bytes` pass for any item of one byte.
 
 
 def _number_kind(code: int) -> str:
@@ -123,7 +125,7 @@ def _scalar_fit(type_: Type, given: Given) -> int | None:
     if element.is_vector:
         return 0 if element.cxx in ("float2", "double2") and kind in "?c" else None
     if element.is_packed:
-        return 2 if given.code == ELEMENTS["uint8_t"].code else None
+        return 2 if given.code == _BYTES else None
     if (wanted in "bi" and kind not in "?bi") or (kind == "c" and wanted != "c"):
         return None
     return (given.code == element.code) + (kind == wanted)

@@ -1,55 +1,30 @@
-"""What callers rely on in a library: its description, less all that varies from one build to the next."""
+"""What callers rely on in a library: its signatures, less all that varies from one build to the next.
+
+A record has one object for each struct and enum. Tell them apart by identity, and never hash or walk one: a
+lock file can put a type on very many paths.
+"""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from icffi.abi.description import Description, Type
+from icffi.abi.description import Description
+from icffi.abi.signature import Signature, Type, without_anonymous_namespaces
 
 ARCHITECTURE_PREFIXES = {"cuda": "sm_", "hip": "gfx"}
 
 
-class Slot(NamedTuple):
-    """A parameter or a field."""
-
-    name: str
-    type: str  # such as "List<In<Point>>"
-    uses: Named | None = None  # the struct or enum in that type; there is never more than one
-    offset: int | None = None
-    default: str = ""  # as Type.default_of gives it
-
-
-@dataclass(eq=False)  # Compared by identity: a lock file can share one among very many paths.
-class Struct:
-    name: str
-    size: int
-    align: int
-    fields: tuple[Slot, ...]
-    copy_constructor: bool = False  # of its own, which changes how C must pass it
-
-
-@dataclass(eq=False)
-class Enum:
-    name: str
-    integer: str
-    values: dict[str, int]
-
-
-Named: TypeAlias = Struct | Enum
-
-
 class Entry(NamedTuple):
-    """A kernel or an overload set. One that its build left out has neither parameters nor members."""
+    """A kernel or an overload set. One that its build left out has neither a signature nor members."""
 
     only: tuple[str, ...] = ()  # the targets and architectures that have it; empty for all
-    parameters: tuple[Slot, ...] | None = None
+    signature: Signature | None = None
     overloads: tuple[str, ...] | None = None
 
     @property
     def is_known(self) -> bool:
-        return self.parameters is not None or self.overloads is not None
+        return self.signature is not None or self.overloads is not None
 
 
 Record: TypeAlias = dict[str, Entry]
@@ -67,29 +42,28 @@ def _only(files: set[tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(sorted(words))
 
 
-def _slot(name: str, type_: Type, known: dict[Type, Named]) -> Slot:
-    leaf = type_
-    while leaf.element and leaf.kind != "enum":
-        leaf = leaf.element
-    if leaf.kind not in ("struct", "enum"):
-        return Slot(name, str(type_))
-    if leaf not in known:
-        known[leaf] = _named(leaf, known)
-    return Slot(name, str(type_), known[leaf])
-
-
-def _named(type_: Type, known: dict[Type, Named]) -> Named:
-    if type_.kind == "enum":
-        return Enum(type_.name, str(type_.inner), dict(type_.values))
-    fields = tuple(
-        _slot(field.name, field.type, known)._replace(offset=field.offset, default=field.default)
-        for field in type_.fields
-    )
-    # Whether a type such as __half2 has one depends on the toolkit, so only a struct's own counts.
-    own = type_.by_address and not any(
-        part.by_address for field in type_.fields for part in field.type.walk()
-    )
-    return Struct(type_.name, type_.size, type_.align, fields, own)
+def _recorded(type_: Type, known: dict[Type, Type]) -> Type:
+    """Only a struct keeps its size and alignment. Those of the others follow from what they are."""
+    if type_ in known:
+        return known[type_]
+    if type_.kind == "struct":
+        fields = tuple(field._replace(type=_recorded(field.type, known)) for field in type_.fields)
+        # Whether a type such as __half2 has a copy constructor depends on the toolkit, so only a struct's
+        # own counts.
+        inherits = any(part.by_address for field in type_.fields for part in field.type.walk())
+        known[type_] = type_._replace(
+            fields=fields, defaults="", by_address=type_.by_address and not inherits
+        )
+    else:
+        known[type_] = type_._replace(
+            size=0,
+            align=0,
+            name=without_anonymous_namespaces(type_.name) if type_.kind == "handle" else type_.name,
+            element=type_.element and _recorded(type_.element, known),
+            by_address=False,
+            shape=type_.shape and " ".join(type_.shape.split()),
+        )
+    return known[type_]
 
 
 def _admits(word: str, description: Description) -> bool:
@@ -111,10 +85,12 @@ def record_of(description: Description, earlier: Record | None = None) -> Record
         if entry.only and not any(_admits(word, description) for word in entry.only)
     }
     record |= {name: Entry(_only(files)) for name, files in description.all_limits.items()}
-    known: dict[Type, Named] = {}
+    known: dict[Type, Type] = {}
     for name in description.kernel_names:
-        slots = (_slot(each.name, each.type, known) for each in description.signature(name).parameters)
-        record[name] = record[name]._replace(parameters=tuple(slots))
+        whole = description.signature(name)
+        parameters = tuple(each._replace(type=_recorded(each.type, known)) for each in whole.parameters)
+        signature = Signature(name, parameters, is_exported=whole.is_exported)
+        record[name] = record[name]._replace(signature=signature)
     for name, members in description.overloads.items():
         record[name] = record[name]._replace(overloads=members)
     return record

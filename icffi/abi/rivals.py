@@ -1,82 +1,66 @@
-"""Whether one member of an overload set may take a call from another, judged by their recorded types.
+"""Whether one member of an overload set may take a call from another.
 
-It mirrors the dispatcher's choice (launch/slots.py), and says yes wherever it cannot prove a no.
+It asks the dispatcher's ranking about every kind of argument, and says yes wherever that cannot prove a no.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import cache
 
 from icffi.abi.dtypes import ELEMENTS, OTHER
-from icffi.abi.record import Enum, Slot
+from icffi.abi.ranking import Given, argument_fit, assign, is_complete
+from icffi.abi.signature import Parameter, Signature
 
-_ARRAY = re.compile(
-    r"(?:In|Out|Overwrite|InTensor|OutTensor)<([^,>\[]+)([\[\]0-9]*)(?:, ([0-9]+))?(?:, \w+)?>"
-)
-
-
-class _Takes(NamedTuple):
-    """What a parameter accepts."""
-
-    spelling: str
-    is_optional: bool
-    is_number: bool = False
-    is_array: bool = False
-    dtypes: frozenset[int] | None = None  # None for any
-    rank: str | None = None
-    exactness: int = 0  # of an array; a number's depends on the value
+_CODES = {OTHER, *(code for element in ELEMENTS.values() for code, _ in element.accepted)}
 
 
-def _takes(slot: Slot) -> _Takes:
-    optional = re.fullmatch(r"Optional<(.*)>", slot.type)
-    spelling = optional[1] if optional else slot.type
-    takes = _Takes(spelling, bool(optional))
-    if not (array := _ARRAY.fullmatch(spelling)):
-        return takes._replace(is_number=spelling in ELEMENTS)
-    name, lengths, rank = array.groups()
-    if name == "void":
-        return takes._replace(is_array=True)
-    element = ELEMENTS.get(slot.uses.integer if isinstance(slot.uses, Enum) else name)
-    dtypes = frozenset(code for code, _ in element.accepted) if element else frozenset([OTHER])
-    is_vector = element and element.is_vector and not lengths
-    return takes._replace(is_array=True, dtypes=dtypes, rank=rank, exactness=1 if is_vector else 2)
+def _arguments(parameters: Sequence[Parameter]) -> Iterator[Given]:
+    """One of each kind that these could tell apart. An empty sequence fits wherever any other does."""
+    layers = [layer for each in parameters for layer in each.type.layers()]
+    ranks = {1, *(layer.length for layer in layers if layer.kind == "tensor")}
+    yield from map(Given, ("none", "str", "sequence", "tensor_map", "object"))
+    yield from (Given("handle", name=layer.name) for layer in layers if layer.kind == "handle")
+    for code in _CODES:
+        yield Given("number", code)
+        yield from (Given("array", code, rank) for rank in ranks)
 
 
-def _share_no_value(one: _Takes, other: _Takes) -> bool:
-    if one.is_optional and other.is_optional:
-        return False
-    if one.is_array and other.is_array:
-        ranks_differ = one.rank and other.rank and one.rank != other.rank
-        return bool(ranks_differ or (one.dtypes and other.dtypes and one.dtypes.isdisjoint(other.dtypes)))
-    array, value = (one, other) if one.is_array else (other, one)
-    return array.is_array and value.is_number and not ELEMENTS[value.spelling].is_vector
+def _greatest_lead(ours: Parameter, theirs: Parameter) -> int | None:
+    """By how much one argument can fit ours better than theirs. None if no argument fits both."""
+    fits = ((argument_fit(ours, each), argument_fit(theirs, each)) for each in _arguments([ours, theirs]))
+    return max((our - their for our, their in fits if our is not None and their is not None), default=None)
 
 
-def _may_be_more_exact(one: _Takes, other: _Takes) -> bool:
-    return one.spelling != other.spelling and (one.is_number or one.exactness > other.exactness)
+def may_take_calls(member: Signature, rival: Signature, comes_first: bool) -> bool:
+    """Whether some call may suit both, and go to `member`."""
+    ours, theirs = ({each.name: each for each in (*one.passed, *one.new_arrays)} for one in (member, rival))
+    lead = cache(lambda our, their: _greatest_lead(ours[our], theirs[their]))
+    positions = [(our.name, their.name) for our, their in zip(member.passed, rival.passed, strict=False)]
+    for count in range(len(positions) + 1):
+        positional = positions[:count]
+        if any(lead(*pair) is None for pair in positional):
+            break
+        left = [
+            ours.keys() - {pair[0] for pair in positional},
+            theirs.keys() - {pair[1] for pair in positional},
+        ]
+        most = {name for name in left[0] & left[1] if lead(name, name) is not None}
+        fewest = most & (_required(member) | _required(rival))
+        pairs = [*positional, *((name, name) for name in most)]
+        wins_tie = comes_first or any((lead(*pair) or 0) > 0 for pair in pairs)
+        for keywords in (fewest, most):
+            is_ours, is_theirs = (_completes(each, count, keywords) for each in (member, rival))
+            if None not in (is_ours, is_theirs) and (wins_tie if is_ours == is_theirs else is_ours):
+                return True
+    return False
 
 
-def _pairings(one: Sequence[Slot], other: Sequence[Slot]) -> Iterator[list[tuple[_Takes, _Takes]]]:
-    """The parameters that get the same argument, for each count of positional ones that suits both."""
-    ours, theirs = (
-        {slot.name: _takes(slot) for slot in slots if not slot.type.startswith("Result<")}
-        for slots in (one, other)
-    )
-    if len(ours) != len(theirs):
-        return
-    for count in range(len(ours) + 1):
-        keywords = list(ours)[count:]
-        if set(keywords) == set(list(theirs)[count:]):
-            names = zip(ours, [*list(theirs)[:count], *keywords], strict=True)
-            yield [(ours[our], theirs[their]) for our, their in names]
+def _required(signature: Signature) -> set[str]:
+    return {each.name for each in signature.passed} - signature.omissible
 
 
-def may_take_calls(member: Sequence[Slot], rival: Sequence[Slot], comes_first: bool) -> bool:
-    """Whether some call may suit both lists of parameters, and go to `member`."""
-    return any(
-        not any(_share_no_value(*pair) for pair in pairs)
-        and (comes_first or any(_may_be_more_exact(*pair) for pair in pairs))
-        for pairs in _pairings(member, rival)
-    )
+def _completes(signature: Signature, count: int, keywords: set[str]) -> bool | None:
+    """Whether such a call needs no default. None if it is refused."""
+    pairs = assign(signature, [None] * count, [(name, None) for name in keywords])
+    return None if pairs is None else is_complete(signature, pairs)

@@ -72,6 +72,11 @@ class Shape(NamedTuple):
         """The rank, not counting the variadic."""
         return len(self.axes) - (self.variadic_at is not None)
 
+    @property
+    def room(self) -> int:
+        """The length of `shape` in the C++ struct."""
+        return len(self.axes) if self.variadic_at is None else VARIADIC_RANK
+
     def split(self, sizes: Sequence[Any]) -> list[Any] | None:
         """Each axis's size, or for the variadic a tuple of sizes. None if the rank does not fit."""
         spare, at = len(sizes) - self.least_rank, self.variadic_at
@@ -199,11 +204,7 @@ def _arrays(signature: Signature) -> Iterator[_Array]:
                 shape = parse(part.shape)
             except ShapeError as error:
                 raise array.error(error) from None
-            is_variadic = shape.variadic_at is not None
-            if (part.is_variadic, part.length) != (
-                is_variadic,
-                VARIADIC_RANK if is_variadic else len(shape.axes),
-            ):
+            if (part.is_variadic, part.length) != (shape.variadic_at is not None, shape.room):
                 raise array.error("the headers counted other axes than Python does: write it more plainly")
             yield array._replace(axes=shape.axes)
 

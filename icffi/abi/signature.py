@@ -105,6 +105,12 @@ class Type(NamedTuple):
         if self.element and self.kind != "enum":
             yield from self.element.layers()
 
+    @property
+    def named(self) -> Type | None:
+        """The struct or enum that this type is or holds, not counting fields. There is at most one."""
+        *_, last = self.layers()
+        return last if last.kind in ("struct", "enum") else None
+
     def __str__(self) -> str:
         if self.kind == "buffer":
             return f"{ACCESS_NAMES[self.access]}<{self.element or 'void'}>"

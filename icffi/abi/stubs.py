@@ -9,8 +9,9 @@ import keyword
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from icffi.abi.description import Description, Signature, Type, free_name, python_name
+from icffi.abi.description import Description
 from icffi.abi.dtypes import ELEMENTS, dtype_of
+from icffi.abi.signature import Signature, Type, free_name, python_name
 
 FIRST_LINE = "# Written by `icffi stubs`."
 _PRELUDE = f"""{FIRST_LINE} It describes a module that sets `lib = icffi.load(...)`.
@@ -56,12 +57,23 @@ _Float: _typing.TypeAlias = float | _np.floating[_Any] | _np.integer[_Any]
 _Struct: _typing.TypeAlias = _dict[_str, _Any] | _Dataclass | _ctypes.Structure
 _Extent: _typing.TypeAlias = _Int | _typing.Sequence[_Int] | None
 """
-_LAUNCH = "*, grid: _Extent = None, block: _Extent = None, shared_mem: _Int = 0, stream: object = None"
+_LAUNCH = [
+    ("grid", "_Extent = None"),
+    ("block", "_Extent = None"),
+    ("shared_mem", "_Int = 0"),
+    ("stream", "object = None"),
+]
 _LIBRARY_ATTRIBUTES = {
     "names": "_list[_str]",
     "path": "_pathlib.Path",
     "target": "_str",
     "description": "_Description",
+}
+_CLASSES = {
+    "tensor_map": "_icffi.TensorMap",
+    "launch_params": "_icffi.LaunchParams",
+    "handle": "_icffi.Handle",
+    "str": "_str",
 }
 # By the first letters of a NumPy type's name: what a call takes, and what it returns.
 _NUMBERS = {
@@ -109,12 +121,19 @@ def _methods(name: str, forms: Sequence[str]) -> Iterator[str]:
         yield f"    def {name}{form}: ..."
 
 
-def _parameter_list(parameters: Sequence[tuple[str, str]], with_launch_params: bool = False) -> str:
-    names = {name for name, _ in parameters}
+def _parameter_list(
+    parameters: Sequence[tuple[str, str]],
+    keywords: Sequence[tuple[str, str]] = (),
+    with_launch_params: bool = False,
+) -> str:
+    names = {name for name, _ in (*parameters, *keywords)}
     first = [free_name("self", names)]
     if with_launch_params:
         first.append(f"{free_name('p', names)}: _icffi.LaunchParams")
-    return ", ".join([*first, "/", *(f"{name}: {annotation}" for name, annotation in parameters)])
+    either, named = (
+        [f"{name}: {annotation}" for name, annotation in each] for each in (parameters, keywords)
+    )
+    return ", ".join([*first, "/", *either, *(["*"] if named else []), *named])
 
 
 class _Stub:
@@ -134,25 +153,31 @@ class _Stub:
         if type_.kind == "scalar":
             return _scalar(type_, returned=False)
         if type_.kind == "enum":
-            names = f" | _Literal{[name for name, _ in type_.values]}" if type_.values else ""
+            names = f" | _Literal{list(type_.spellings)}" if type_.values else ""
             return f"_Types.{self.types[type_]} | _Int{names}"
         if type_.kind == "struct":
             return f"_Types.{self.types[type_]} | _Struct"
         if type_.kind in ("buffer", "tensor"):
             flat = " | _icffi.BufferDesc" if type_.kind == "buffer" else ""
             return f"{_numpy_array(type_.element)} | _Array{flat}"
+        if type_.kind == "anywhere":
+            return self.taken(type_.inner)
         if type_.kind == "optional":
             return f"{self.taken(type_.inner)} | None"
         if type_.kind in ("list", "host_in", "array"):
             whole = "" if type_.kind == "list" else f" | {_numpy_array(type_.inner)} | _Array"
             return f"_typing.Sequence[{self.taken(type_.inner)}]{whole}"
-        return {"tensor_map": "_icffi.TensorMap", "launch_params": "_icffi.LaunchParams"}.get(
-            type_.kind, "_Any"
-        )
+        return _CLASSES.get(type_.kind, "_Any")
 
     def returned(self, type_: Type) -> str:
         if type_.kind == "scalar":
             return _scalar(type_, returned=True)
+        if type_.kind == "result":
+            return self.returned(type_.inner)
+        if type_.kind == "handle":
+            return _CLASSES["handle"]
+        if type_.is_new_array:  # It is of the kind of the arrays passed.
+            return "_Any | None" if type_.is_sized_by_wrapper else "_Any"
         return f"_Types.{self.types[type_]}" if type_ in self.types else "_Any"
 
     def type_class(self, type_: Type) -> Iterator[str]:
@@ -177,18 +202,26 @@ class _Stub:
             parameters.append((name, self.taken(field.type) + (" = ..." if optional else "")))
         yield f"    def __init__({_parameter_list(parameters)}) -> None: ..."
 
+    def _forms(self, signature: Signature) -> Iterator[tuple[str, str]]:
+        """The parameters and the result, with launch keywords and with a LaunchParams."""
+        names = {
+            each.name: each.name if _is_name(each.name) else f"_{position}"
+            for position, each in enumerate(signature.parameters)
+        }
+        passed, omissible, optional = [], signature.omissible, False
+        for name, type_, _ in signature.passed:
+            optional |= name in omissible  # Python lets no required parameter follow such a one.
+            passed.append((names[name], self.taken(type_) + (" = ..." if optional else "")))
+        arrays = [
+            (names[each.name], f"{self.taken(each.type)} | None = None") for each in signature.new_arrays
+        ]
+        results = [self.returned(each.type) for each in signature.returned]
+        result = _tuple(results) if len(results) > 1 else results[0] if results else "None"
+        yield _parameter_list(passed, [*arrays, *_LAUNCH]), result
+        yield _parameter_list(passed, arrays, with_launch_params=True), result
+
     def kernel_class(self, name: str, signatures: Sequence[Signature]) -> Iterator[str]:
-        forms = []
-        for signature in signatures:
-            passed, results = [], []
-            for position, (own, type_, _) in enumerate(signature.parameters):
-                if type_.kind == "result":
-                    results.append(self.returned(type_.inner))
-                else:
-                    passed.append((own if _is_name(own) else f"_{position}", self.taken(type_)))
-            result = _tuple(results) if len(results) > 1 else results[0] if results else "None"
-            forms.append((f"{_parameter_list(passed)}, {_LAUNCH}", result))
-            forms.append((_parameter_list(passed, with_launch_params=True), result))
+        forms = dict.fromkeys(form for signature in signatures for form in self._forms(signature))
         yield f"class {name}:"
         for method, fixed in (("__call__", ""), ("submit", "_icffi.Job"), ("bind", "_icffi.Pipeline")):
             yield from _methods(

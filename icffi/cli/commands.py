@@ -72,7 +72,7 @@ def verify(
     if as_json:
         _print_json(code, changes, None)
     else:
-        kernels = _count(sum(entry.parameters is not None for entry in record.values()), "kernel")
+        kernels = _count(sum(entry.signature is not None for entry in record.values()), "kernel")
         lines = [f"ok: the layouts match ctypes, in a library of {kernels}", *map(str, changes)]
         if against is not None:
             summary = f"failed: {_count(breaking, 'breaking change')}" if code else "ok: no breaking change"

@@ -9,6 +9,7 @@ import icffi
 from icffi.abi import lock
 from icffi.abi.compare import compare
 from icffi.abi.record import Entry, record_of
+from icffi.abi.signature import Signature
 from icffi.errors import AbiError, LoadError
 from icffi.paths import KERNELS
 from icffi.testing import assert_abi, describe
@@ -32,18 +33,24 @@ def test_load_and_assert_abi_gate_a_loaded_library(tmp_path):
 
 def test_a_lock_of_format_1_still_opens():
     record = lock.read(FORMAT_1)
-    assert [slot.type for slot in record["saxpy"].parameters] == ["In<float>", "Out<float>", "float"]
+    assert [str(each.type) for each in record["saxpy"].signature.parameters] == [
+        "In<float>",
+        "Out<float>",
+        "float",
+    ]
     assert record["axpy"].overloads == ("saxpy", "daxpy")
     assert record["hopper"].only == ("sm_90",)
-    corners = record["structs"].parameters[5].uses.fields[1]
-    assert corners.uses.fields[1].default == "0000c03f"
+    corners = record["structs"].signature.parameters[5].type.fields[1]
+    assert corners.type.inner.fields[1].default == "0000c03f"
     assert lock.dumps(record) == TEXT
 
 
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
 def test_every_build_locks_alike(target):
     description = describe(everything(target))
-    assert lock.dumps(lock.updated(lock.read(FORMAT_1), description)) == TEXT
+    record = lock.updated(lock.read(FORMAT_1), description)
+    assert record == lock.read(FORMAT_1)
+    assert lock.dumps(record) == TEXT
 
 
 def test_a_kernel_that_a_build_leaves_out_is_unchecked():
@@ -71,7 +78,7 @@ def test_a_kernel_that_is_newly_left_out_breaks(tmp_path):
     ],
 )
 def test_only_a_build_that_should_have_a_kernel_can_miss_it(target, only, verdict):
-    locked = lock.read(FORMAT_1) | {"made_by_a_macro": Entry((only,), ())}
+    locked = lock.read(FORMAT_1) | {"made_by_a_macro": Entry((only,), Signature("made_by_a_macro", ()))}
     description = describe(everything(target))
     verdicts = {change.where: change.verdict for change in compare(locked, record_of(description, locked))}
     assert verdicts["made_by_a_macro"] == verdict
@@ -109,7 +116,7 @@ DAMAGED = {
     "merge conflict": TEXT.replace('  "abi"', '<<<<<<< HEAD\n  "abi"'),
     "must be an object": "[]",
     "lacks the key 'format'": "{}",
-    "format 2, .* upgrade icffi": '{"format": 2, "novelty": []}',
+    "format 3, .* upgrade icffi": '{"format": 3, "novelty": []}',
     "format must be an integer": TEXT.replace('"format": 1', '"format": true'),
     "ABI version 7": TEXT.replace('"abi": 1', '"abi": 7'),
     "unknown key 'paramters'": TEXT.replace("parameters", "paramters"),
@@ -118,6 +125,9 @@ DAMAGED = {
     r"fields\[0\].offset must be an integer": TEXT.replace('"offset": 0', '"offset": "0"'),
     "default must be bytes in hex": TEXT.replace('"61"', '"6"'),
     "lacks the key 'uses'": TEXT.replace(', "uses": "Config"', ""),
+    "uses Config, which is not in its type": TEXT.replace('"type": "Config"', '"type": "float"'),
+    "malformed shape: axes are": TEXT.replace('"In<void>"', r'"InArray<float, \"a, b\">"'),
+    r"\] is nested deeper": TEXT.replace('"In<void>"', f'"{"List<" * 40}float{">" * 40}"'),
     "not among the types": TEXT.replace('"Config": {', '"Other": {'),
     "not printable": TEXT.replace('"saxpy": {', '"\\ud800": {'),
     "holds itself": chain(3).replace('"type": "S3", "uses": "S3"', '"type": "S0", "uses": "S0"'),
