@@ -22,7 +22,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from icffi.abi.dtypes import ELEMENTS
-from icffi.abi.signature import LAUNCH_KEYWORDS, VARIADIC_RANK, Parameter, Signature, Type, python_name
+from icffi.abi.signature import LAUNCH_KEYWORDS, VARIADIC_RANK, Signature, Type, python_name
 from icffi.errors import ArgumentValueError
 
 MOST_AXES = 32
@@ -175,38 +175,39 @@ def _operand(token: str) -> Step:
 class _Array(NamedTuple):
     """An array with a shape, anywhere in a signature."""
 
-    parameter: Parameter
+    label: str  # the parameter, and the fields that lead to it: "step.weights"
     type: Type
-    axes: tuple[Axis, ...]
-
-    @property
-    def is_always_passed(self) -> bool:
-        outer = self.parameter.type
-        is_whole = self.type is (outer.inner if outer.kind == "anywhere" else outer)
-        return is_whole and self.parameter.default is None and not self.type.is_new_array
+    is_always_passed: bool
+    axes: tuple[Axis, ...] = ()
 
     def error(self, problem: object) -> ShapeError:
-        return ShapeError(f"parameter {self.parameter.name}: in the shape {self.type.shape!r}, {problem}")
+        return ShapeError(f"parameter {self.label}: in the shape {self.type.shape!r}, {problem}")
 
 
 def _arrays(signature: Signature) -> Iterator[_Array]:
-    for parameter in signature.parameters:
-        for part in parameter.type.walk():
-            if part.is_new_array and part is not parameter.type:
-                raise ShapeError(
-                    f"parameter {parameter.name}: a NewArray can only be a parameter of the wrapper itself, "
-                    f"not a part of {parameter.type}"
-                )
-            if part.shape is None:
-                continue
-            array = _Array(parameter, part, ())
-            try:
-                shape = parse(part.shape)
-            except ShapeError as error:
-                raise array.error(error) from None
-            if (part.is_variadic, part.length) != (shape.variadic_at is not None, shape.room):
-                raise array.error("the headers counted other axes than Python does: write it more plainly")
-            yield array._replace(axes=shape.axes)
+    for name, type_, default in signature.parameters:
+        yield from _arrays_in(type_, name, default is None and not type_.is_new_array)
+
+
+def _arrays_in(type_: Type, label: str, is_always_passed: bool) -> Iterator[_Array]:
+    if type_.shape is not None:
+        array = _Array(label, type_, is_always_passed)
+        try:
+            shape = parse(type_.shape)
+        except ShapeError as error:
+            raise array.error(error) from None
+        if (type_.is_variadic, type_.length) != (shape.variadic_at is not None, shape.room):
+            raise array.error("the headers counted other axes than Python does: write it more plainly")
+        yield array._replace(axes=shape.axes)
+    parts = [(each.type, f"{label}.{python_name(each.name)}", not each.default) for each in type_.fields]
+    if type_.element:
+        parts.append((type_.element, label, type_.kind == "anywhere"))
+    for part, own_label, is_always_there in parts:
+        if part.is_new_array:
+            raise ShapeError(
+                f"parameter {own_label}: a NewArray can only be a parameter of the wrapper itself"
+            )
+        yield from _arrays_in(part, own_label, is_always_passed and is_always_there)
 
 
 def _names_with_values(arrays: Sequence[_Array]) -> set[str]:
@@ -257,14 +258,15 @@ def result_shapes(
 ) -> dict[str, tuple[Any, ...]]:
     """The shape of each NewArray that declares one, from those of the arrays and the integer arguments.
 
-    Both are by parameter name. Sizes need only Python's operators, so torch's and JAX's symbolic ones do.
+    Both are by parameter name, and a struct's array is as "step.weights". Arrays in an Optional or a List are
+    not needed. Sizes need only Python's operators, so torch's and JAX's symbolic ones do.
     It raises ArgumentValueError if a result has no shape, and leaves all other checks to the call.
     """
     values: dict[str, Any] = {}
     broadcasts: list[tuple[Axis, Any]] = []
     arrays = list(_arrays(signature))
     for array in filter(lambda each: each.is_always_passed, arrays):
-        name, shape = array.parameter.name, parse(array.type.shape or "")
+        name, shape = array.label, parse(array.type.shape or "")
         sizes = shape.split(tuple(shapes[name]))
         if sizes is None:
             raise ArgumentValueError(f"{name} takes shape {array.type.shape!r}, got {tuple(shapes[name])}")
@@ -279,9 +281,7 @@ def result_shapes(
         values[axis.name] = merge(values[axis.name], size) if axis.name in values else size
     integers = {**_default_integers(signature), **integers}
     return {
-        array.parameter.name: _result_shape(array, values, integers)
-        for array in arrays
-        if array.type.is_new_array
+        array.label: _result_shape(array, values, integers) for array in arrays if array.type.is_new_array
     }
 
 
@@ -314,12 +314,10 @@ def _result_shape(array: _Array, values: Mapping[str, Any], integers: Mapping[st
             try:
                 sizes.append(_evaluate(axis.steps, values, integers))
             except ArithmeticError as error:
-                raise ArgumentValueError(
-                    f"{array.parameter.name} has no shape: {axis.text} {error}"
-                ) from None
+                raise ArgumentValueError(f"{array.label} has no shape: {axis.text} {error}") from None
     if array.type.is_variadic and len(sizes) > VARIADIC_RANK:
         raise ArgumentValueError(
-            f"{array.parameter.name} would have {len(sizes)} axes, past the limit of {VARIADIC_RANK}"
+            f"{array.label} would have {len(sizes)} axes, past the limit of {VARIADIC_RANK}"
         )
     return tuple(sizes)
 

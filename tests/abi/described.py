@@ -40,6 +40,19 @@ def holder(kind, element):
     return {"kind": kind, "element": element, "size": size, "align": element["align"] if has_flag else 8}
 
 
+def struct(name, **fields):
+    """Of fields whose sizes are multiples of 8."""
+    members, size = [], 0
+    for own, type_ in fields.items():
+        members.append({"name": own, "offset": size, "type": type_})
+        size += type_["size"]
+    return {"kind": "struct", "name": name, "size": size, "align": 8, "members": members}
+
+
+def handle(name):
+    return {"kind": "handle", "name": name, "size": 16, "align": 8}
+
+
 def entry(name="kernel", /, **parameters):
     """Each parameter is a type, or a type and its default's bytes in hex."""
     pairs = [each if isinstance(each, tuple) else (each, None) for each in parameters.values()]

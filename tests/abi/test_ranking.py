@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from abi.described import FLOAT, INT, LONG, STR, array, buffer, holder, new_array, scalar, signature
+from abi.described import FLOAT, INT, LONG, STR, array, buffer, handle, holder, new_array, scalar, signature
 
 from icffi.abi.dtypes import ELEMENTS
 from icffi.abi.ranking import Given, given_for, ranked
@@ -17,10 +17,6 @@ STRUCT = {"kind": "struct", "name": "S", "size": 4, "align": 4}
 
 def of(cxx, rank=1):
     return Given("array", ELEMENTS[cxx].code, rank)
-
-
-def handle(name):
-    return {"kind": "handle", "name": name, "size": 16, "align": 8}
 
 
 LISTS = [holder("list", buffer("float")), holder("list", buffer("double")), holder("host_in", DOUBLE)]

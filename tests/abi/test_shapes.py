@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 import pytest
-from abi.described import FLOAT, INT, array, description, holder, modelled, new_array, signature
+from abi.described import FLOAT, INT, array, description, holder, modelled, new_array, signature, struct
 from hypothesis import given
 from hypothesis import strategies as st
 from signatures import shape_model as model
@@ -134,6 +134,11 @@ def test_results_are_sized_from_symbols_without_testing_them():
     )
     shapes = {"x": list(map(Symbol, "pqr")), "w": [Symbol("s")]}
     assert " ".join(result_shapes(kernel, shapes, {})["out"]) == "p q ((r//2)+-1)"
+
+
+def test_an_array_in_a_struct_gives_a_name_its_value():
+    kernel = signature(step=struct("Step", weights=holder("anywhere", array("n"))), out=new_array("n n"))
+    assert result_shapes(kernel, {"step.weights": (3,)}, {}) == {"out": (3, 3)}
 
 
 UNSUITABLE = {
