@@ -15,6 +15,7 @@ from icffi.toolchain.toolkit import find_cuda_include
 HERE = Path(__file__).parent
 EVERYTHING = HERE / "everything"
 FORMAT_1 = HERE / "fixtures" / "format1.json"
+FORMAT_2 = HERE / "fixtures" / "format2.json"
 PRELUDE = "#include <icffi.h>\nusing namespace icffi;\n"
 
 
@@ -33,6 +34,11 @@ ROW_INCLUDES = "".join(f"#include <{header}>\n" for header in sorted({row.header
 def everything(target):
     """The built library with every kind of parameter. Both builds leave out its kernel for sm_90."""
     return cached_build(EVERYTHING, target=target, arch="sm_80")
+
+
+@cache
+def additions(target):
+    return cached_build(HERE / "additions.cu", target=target, arch="sm_80")
 
 
 def kernel(name, parameters=""):

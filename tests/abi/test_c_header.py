@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from abi.support import HERE, ROW_INCLUDES, ROWS, everything, run, source
+from abi.support import HERE, ROW_INCLUDES, ROWS, additions, everything, run, source
 
 from icffi.abi import c_header
 from icffi.testing import describe
@@ -22,6 +22,19 @@ def test_a_c_program_calls_the_library(tmp_path, target):
     ran = run(tmp_path / "host", target)
     assert ran.returncode == 0, ran.stdout
     assert sorted(ran.stdout.split()) == describe(library).kernel_names
+
+
+def test_a_c_program_passes_the_additions(tmp_path):
+    header = c_header.render(describe(additions("cpu")))
+    (tmp_path / "additions.h").write_text(header, encoding="utf-8")
+    files = [f"-I{tmp_path}", HERE / "additions_host.c", additions("cpu"), "-o", tmp_path / "host"]
+    built = run("gcc", "-std=c11", "-O2", *STRICT, *files)
+    assert built.returncode == 0, built.stderr
+    ran = run(tmp_path / "host")
+    assert ran.returncode == 0, ran.stdout
+    assert 'rows "m n", any "*batch n"' in header
+    assert 'icffilib_run("first_float"' in header
+    assert "icffi_first_float" not in header
 
 
 # The numbers after the value land in the wrong registers if the value itself does.
@@ -67,7 +80,7 @@ def test_every_element_type_arrives_from_c(tmp_path, elements):
     ("language", "standard"), [("c", "c11"), ("c", "gnu2x"), ("c++", "c++11"), ("c++", "c++20")]
 )
 def test_headers_compile_together_and_twice(elements, language, standard):
-    ours = c_header.render(describe(everything("cuda")))
+    ours = "".join(c_header.render(describe(each)) for each in (everything("cuda"), additions("cpu")))
     text = "#include <complex.h>\n" * (language == "c") + ours + c_header.render(describe(elements)) + ours
     checked = run("gcc", f"-std={standard}", *STRICT, "-fsyntax-only", "-x", language, "-", input=text)
     assert (checked.returncode, checked.stderr) == (0, "")

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from abi.support import FORMAT_1
+from abi.support import FORMAT_1, FORMAT_2
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,7 +16,8 @@ from icffi.toolchain.options import parse_config
 
 pytestmark = pytest.mark.fuzz
 
-LOCKED = lock.read(FORMAT_1)
+LOCKED = lock.read(FORMAT_1) | lock.read(FORMAT_2)
+LOCKS = st.sampled_from([FORMAT_1.read_bytes(), FORMAT_2.read_bytes()])
 CONFIG = b"""sources = ["src/*.cu"]
 target = "cuda"
 arch = ["sm_90a"]
@@ -96,7 +97,7 @@ VALUES = st.recursive(
 @st.composite
 def edited_locks(draw):
     """Still JSON, with one value replaced or removed."""
-    document = json.loads(FORMAT_1.read_bytes())
+    document = json.loads(draw(LOCKS))
     every = list(places(document))
     node, key = every[draw(st.integers(0, len(every) - 1))]
     if draw(st.booleans()):
@@ -106,7 +107,7 @@ def edited_locks(draw):
     return json.dumps(document).encode()
 
 
-@given(st.binary() | spliced(FORMAT_1.read_bytes()) | edited_locks())
+@given(st.binary() | LOCKS.flatmap(spliced) | edited_locks())
 def test_any_lock_is_refused_or_compares_and_round_trips(data):
     try:
         record = lock.loads(data, "abi.json")

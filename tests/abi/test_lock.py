@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from abi.support import FORMAT_1, everything
+from abi.support import FORMAT_1, FORMAT_2, additions, everything
 
 import icffi
 from icffi.abi import lock
@@ -51,6 +51,13 @@ def test_every_build_locks_alike(target):
     record = lock.updated(lock.read(FORMAT_1), description)
     assert record == lock.read(FORMAT_1)
     assert lock.dumps(record) == TEXT
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+def test_every_build_of_the_additions_locks_alike(target):
+    record = record_of(describe(additions(target)))
+    assert record == lock.read(FORMAT_2)
+    assert lock.dumps(record) == FORMAT_2.read_text("utf-8")
 
 
 def test_a_kernel_that_a_build_leaves_out_is_unchecked():

@@ -4,13 +4,15 @@ import re
 from contextlib import suppress
 
 import pytest
+from abi import support
 from abi.described import FLOAT, INT, array, description, holder, modelled, new_array, signature, struct
 from hypothesis import given
 from hypothesis import strategies as st
 from signatures import shape_model as model
 
 from icffi.abi.shapes import ShapeError, parse, result_shapes
-from icffi.errors import ArgumentValueError, LoadError
+from icffi.errors import ArgumentValueError, BuildError, LoadError
+from icffi.toolchain.builder import cached_build
 
 
 @pytest.mark.parametrize(
@@ -166,3 +168,13 @@ UNSUITABLE = {
 def test_a_shape_that_does_not_suit_its_signature_is_refused(problem):
     with pytest.raises(LoadError, match=f"k.so: kernel, parameter {problem}"):
         signature(**UNSUITABLE[problem])
+
+
+def test_a_malformed_shape_fails_the_build(tmp_path):
+    kernels = support.kernel("halve", 'InArray<float, "n/"> x') + support.kernel(
+        "grow", 'NewArray<int, "größe"> y'
+    )
+    with pytest.raises(
+        BuildError, match=r"grow, parameter y: .* größe its value.*\nhalve, parameter x: .*'n/'"
+    ):
+        cached_build(support.source(tmp_path / "wrong.cu", kernels), target="cpu")

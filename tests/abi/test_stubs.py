@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from abi.support import everything, run
+from abi.support import additions, everything, run
 
 from icffi.abi import stubs
 from icffi.paths import PACKAGE
@@ -13,11 +13,12 @@ from icffi.testing import describe
 
 SETUP = """
 import array, ctypes, dataclasses
-from typing import assert_type
+from typing import Any, assert_type
 import numpy as np
 import icffi
 from icffi.testing import assert_abi
 from mykernels import lib
+from newkernels import lib as new
 
 class Tensor:
     def __dlpack__(self, stream: int | None = None) -> object: ...
@@ -31,6 +32,7 @@ class Mirror(ctypes.Structure): ...
 f32, f64 = np.zeros(4, np.float32), np.zeros(4, np.float64)
 device: icffi.DeviceArray
 pointer: icffi.DevicePointer
+plan: icffi.Handle
 tensor_map: icffi.TensorMap
 raw, launch = icffi.BufferDesc(), icffi.LaunchParams()
 parts, settings = [f32, f32], {"höhe": 1}
@@ -59,6 +61,14 @@ lib.hopper(f32)
 np.zeros(len(lib), lib.types.Mixed.dtype)
 assert "saxpy" in lib and "saxpy" in lib.names
 assert_abi(lib, "abi.json")
+assert_type(new.shaped(f32, f32, device, f32), Any)
+new.shaped(f32, f32, f32, f32, seen=f64), new.shaped(launch, f32, f32, f32, f32, seen=None)
+assert_type(new.sized(), tuple[Any | None, int])
+new.sized(3, "auto", "text", 1.0), new.sized(rounding="auto_", out=f32)
+assert_type(new.make_plan(3), icffi.Handle)
+new.plan_size(plan), new.plan_size(plan, 1.0)
+assert_type(new.first(f32), float)
+assert_type(new.first_int32_t(device), int)
 """
 WRONG = """
 lib.saxpi(f32, f32, 2.0)
@@ -83,6 +93,14 @@ lib.types.Mode.slow
 lib.types.Größe(1, 2, 3, lost=4)
 lib.café(1)
 lib.types.Point
+new.shaped(f32, f32, f32, f32, f64)
+new.shaped(f32, f32, f32, f32, seen=f32)
+new.shaped(f32, f32, f32, f64)
+new.sized(label=b"text")
+new.sized(rounding="up")
+new.plan_size()
+new.plan_size(3)
+new.first(f64)
 """
 # Reading the frameworks that icffi can work with would take mypy a minute.
 CONFIG = """[mypy]
@@ -99,7 +117,8 @@ follow_imports_for_stubs = True
 def test_mypy_tells_right_calls_from_wrong_ones(tmp_path):
     pytest.importorskip("mypy")
     program = SETUP + RIGHT + WRONG
-    (tmp_path / "mykernels.pyi").write_text(stubs.render(describe(everything("cuda"))), encoding="utf-8")
+    for name, library in {"mykernels": everything("cuda"), "newkernels": additions("cpu")}.items():
+        (tmp_path / f"{name}.pyi").write_text(stubs.render(describe(library)), encoding="utf-8")
     (tmp_path / "use.py").write_text(program, encoding="utf-8")
     (tmp_path / "mypy.ini").write_text(CONFIG)
     (tmp_path / "icffi").symlink_to(PACKAGE)
