@@ -56,7 +56,7 @@ def fit(type_: Type, given: Given) -> int | None:
     """None if a parameter refuses every such argument. Otherwise 0 to 2, and the more exact the higher."""
     match type_.kind:
         case "optional":
-            return 0 if given.kind == "none" else fit(type_.inner, given)
+            return _array_exactness(type_.inner) if given.kind == "none" else fit(type_.inner, given)
         case "anywhere":
             return fit(type_.inner, given)
         case "buffer" | "tensor":
@@ -92,7 +92,12 @@ def _array_fit(type_: Type, given: Given) -> int | None:
             return None
     elif (given.kind, type_.kind) != ("raw", "buffer"):
         return None
-    if element is None:
+    return _array_exactness(type_)
+
+
+def _array_exactness(type_: Type) -> int:
+    element = type_.element
+    if element is None or type_.kind not in ("buffer", "tensor"):
         return 0
     return 1 if element.kind == "scalar" and ELEMENTS[element.name].is_vector else 2
 

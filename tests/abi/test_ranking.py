@@ -38,6 +38,7 @@ CASES = {
     "enum": ([MODE, INT, STR], given_for(enum.IntEnum), [0, 1]),
     "fraction": ([STRUCT, FLOAT], given_for(Fraction), [1]),
     "none": ([FLOAT, holder("optional", FLOAT)], given_for(type(None)), [1]),
+    "no_array": ([holder("optional", buffer(each)) for each in (None, "float")], NONE, [1, 0]),
     "list": (LISTS, Given("sequence", item=of("double")), [1]),
     "empty_list": (LISTS, Given("sequence"), [0, 1, 2]),
     "host_array": (LISTS, of("double"), [2]),
