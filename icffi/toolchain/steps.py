@@ -10,6 +10,7 @@ from pathlib import Path
 
 from icffi.abi.binary import seal
 from icffi.errors import BuildError
+from icffi.paths import INCLUDE
 
 # The compilers import some of these only where they use them, which is too late for `forks.importing`.
 from icffi.toolchain import double_bytes, gpu_libraries, link_report, nvcc_overlap, only, rewrite  # noqa: F401
@@ -18,6 +19,7 @@ from icffi.toolchain.compiler import Compiler, Settings
 from icffi.toolchain.dependencies import Dependencies
 from icffi.toolchain.diagnostics import summarize
 from icffi.toolchain.process import ToolError
+from icffi.toolchain.shape_check import check_shapes
 from icffi.toolchain.symbols import Unit, keep_apart
 from icffi.toolchain.workplace import workplace
 
@@ -160,6 +162,8 @@ class Build:
         paths = keep_apart(units, work, device_linked=self._settings.rdc)
         report = self._compiler.link(paths, output, self._settings)
         seal(output)
+        read = {path for made in objects.values() for path in made.inputs.user}
+        check_shapes(output, {path for path in read if not path.startswith(f"{INCLUDE}/")})
         return output, self._dependencies.of_link(report, paths, work)
 
     @contextmanager

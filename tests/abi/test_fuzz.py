@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from abi.support import FORMAT_1
+from abi.support import FORMAT_1, FORMAT_2
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,7 +16,8 @@ from icffi.toolchain.options import parse_config
 
 pytestmark = pytest.mark.fuzz
 
-LOCKED = lock.read(FORMAT_1)
+LOCKED = lock.read(FORMAT_1) | lock.read(FORMAT_2)
+LOCKS = st.sampled_from([FORMAT_1.read_bytes(), FORMAT_2.read_bytes()])
 CONFIG = b"""sources = ["src/*.cu"]
 target = "cuda"
 arch = ["sm_90a"]
@@ -42,9 +43,22 @@ BEFORE = st.sampled_from(["", "[[maybe_unused]] ", '[[deprecated("a, \\"b>")]] '
 AFTER = st.sampled_from(["", " __attribute__((unused, aligned(8)))", " [[maybe_unused]]"])
 
 
-@given(st.lists(st.tuples(BEFORE, TYPES, NAMES, AFTER), min_size=1, max_size=6))
-def test_parameter_names_are_found(parameters):
-    text = ", ".join(f"{before}{type_} {name or ''}{after}" for before, type_, name, after in parameters)
+DEFAULTS = st.sampled_from(
+    [
+        *("1e-6f", "{}", "Mode::fast", "N < 2", "N > 2", "N >= M", "N == M", "1'000", "','", "'('"),
+        *('"a, b = c"', 'R"(", x = )"', "T<1, 2>::value", "f(1, 2)", "S{.a = 1, .b = 2}"),
+    ]
+)
+
+
+@given(
+    st.lists(st.tuples(BEFORE, TYPES, NAMES, AFTER), min_size=1, max_size=6), st.lists(DEFAULTS, max_size=4)
+)
+def test_parameter_names_are_found(parameters, defaults):
+    texts = [f"{before}{type_} {name or ''}{after}" for before, type_, name, after in parameters]
+    for back, default in enumerate(defaults[: len(texts)], 1):
+        texts[-back] += f" = {default}"
+    text = ", ".join(texts)
     assert parameter_names(text) == [name for _, _, name, _ in parameters]
 
 
@@ -83,7 +97,7 @@ VALUES = st.recursive(
 @st.composite
 def edited_locks(draw):
     """Still JSON, with one value replaced or removed."""
-    document = json.loads(FORMAT_1.read_bytes())
+    document = json.loads(draw(LOCKS))
     every = list(places(document))
     node, key = every[draw(st.integers(0, len(every) - 1))]
     if draw(st.booleans()):
@@ -93,7 +107,7 @@ def edited_locks(draw):
     return json.dumps(document).encode()
 
 
-@given(st.binary() | spliced(FORMAT_1.read_bytes()) | edited_locks())
+@given(st.binary() | LOCKS.flatmap(spliced) | edited_locks())
 def test_any_lock_is_refused_or_compares_and_round_trips(data):
     try:
         record = lock.loads(data, "abi.json")
