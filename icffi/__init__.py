@@ -13,12 +13,14 @@ if TYPE_CHECKING:
         BuildError,
         CudaError,
         Error,
+        KernelIndexError,
         LoadError,
         StateError,
         UnknownKernelError,
         WaitTimeoutError,
     )
-    from icffi.launch.dispatch import Kernel
+    from icffi.launch.handle import Handle
+    from icffi.launch.kernel import Kernel
     from icffi.launch.library import Library
     from icffi.launch.loading import load, load_source
     from icffi.launch.tensor_map import TensorMap
@@ -46,12 +48,14 @@ _MODULES = {
         "BuildError",
         "CudaError",
         "Error",
+        "KernelIndexError",
         "LoadError",
         "StateError",
         "UnknownKernelError",
         "WaitTimeoutError",
     ),
-    "launch.dispatch": ("Kernel",),
+    "launch.handle": ("Handle",),
+    "launch.kernel": ("Kernel",),
     "launch.library": ("Library",),
     "launch.loading": ("load", "load_source"),
     "launch.tensor_map": ("TensorMap",),
@@ -80,8 +84,10 @@ __all__ = [
     "DevicePointer",
     "Error",
     "Event",
+    "Handle",
     "Job",
     "Kernel",
+    "KernelIndexError",
     "LaunchParams",
     "Library",
     "LoadError",

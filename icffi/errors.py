@@ -34,6 +34,10 @@ class CudaError(Error):
         self.name = name
 
 
+class KernelIndexError(Error, IndexError):
+    """A kernel that was built with debug=True used an index out of range. The CUDA context is unharmed."""
+
+
 class WaitTimeoutError(Error, TimeoutError):
     """A wait ran out of time. The work goes on, and may be waited for again."""
 

@@ -97,7 +97,11 @@ def code_of(dtype: np.dtype[Any]) -> int:
         raise ArgumentTypeError(
             f"cannot take dtype {dtype}: no kernel can read Python objects or swapped bytes"
         )
-    return _CODES.get(dtype.name, OTHER)
+    return code_named(dtype.name)
+
+
+def code_named(name: str) -> int:
+    return _CODES.get(name, OTHER)
 
 
 def name_of(code: int) -> str:

@@ -1,7 +1,7 @@
 """The ranking of an overload set's members, which the dispatcher and the gate share.
 
-It goes by what each argument is, never by its value, so the dispatcher can keep the answer. A member that it
-admits may still refuse a call for a range, a size, a stride or a name; the call then goes to the next.
+It goes by what each argument is, and not by its value, so the dispatcher can keep the answer. A member that
+it admits may still refuse a call for a range, a named size or a field's name; the call then goes to the next.
 """
 
 from __future__ import annotations
@@ -23,13 +23,14 @@ class Given(NamedTuple):
     """What an argument is.
 
     | kind         | for                                                  | with                           |
-    | "array"      | any array, on the host or a device                   | code, rank                     |
+    | "array"      | any array, on the host or a device                   | code, rank, layout, shape      |
     | "raw"        | a BufferDesc                                         |                                |
     | "number"     | a number or an enum's member                         | code, or OTHER if it has none  |
     | "sequence"   | a list, tuple or range                               | item: the first, None if empty |
     | "handle"     | a Handle                                             | name, as in Type.name          |
     | "none", "str", "tensor_map"                                                                          |
     | "object"     | anything else, such as a dict, which may be a struct |                                |
+    | "any"        | an argument that has not been looked at              |                                |
     """
 
     kind: str
@@ -37,6 +38,12 @@ class Given(NamedTuple):
     rank: int = 0
     item: Given | None = None
     name: str = ""
+    layout: str = "contiguous"  # the strictest that admits it, as in Type.layout
+    shape: tuple[int, ...] | None = None  # only compared with `fixed_sizes`
+
+
+ANY = Given("any")
+_LAYOUTS = ["contiguous", "rows", "strided"]
 
 
 def given_for(class_: type) -> Given:
@@ -54,6 +61,8 @@ def given_for(class_: type) -> Given:
 
 def fit(type_: Type, given: Given) -> int | None:
     """None if a parameter refuses every such argument. Otherwise 0 to 2, and the more exact the higher."""
+    if given.kind == "any":
+        return 0
     match type_.kind:
         case "optional":
             return _array_exactness(type_.inner) if given.kind == "none" else fit(type_.inner, given)
@@ -90,9 +99,28 @@ def _array_fit(type_: Type, given: Given) -> int | None:
     if given.kind == "array":
         if not _admits_rank(type_, given.rank) or (element and not _holds(element, given.code)):
             return None
+        if _LAYOUTS.index(given.layout) > _LAYOUTS.index(type_.layout or "contiguous"):
+            return None
+        if given.shape is not None and any(given.shape[axis] != size for axis, size in fixed_sizes(type_)):
+            return None
     elif (given.kind, type_.kind) != ("raw", "buffer"):
         return None
     return _array_exactness(type_)
+
+
+def fixed_sizes(type_: Type) -> list[tuple[int, int]]:
+    """Each axis that its shape gives as a plain number, counted from the end if it follows a variadic."""
+    while type_.kind in ("optional", "anywhere"):
+        type_ = type_.inner
+    if type_.shape is None:
+        return []
+    axes, variadic_at = shapes.parse(type_.shape)
+    has_lanes = type_.inner.kind == "array" or _array_exactness(type_) == 1  # They share the last axis.
+    return [
+        (at if variadic_at is None or at < variadic_at else at - len(axes), int(axis.text))
+        for at, axis in enumerate(axes[: len(axes) - has_lanes])
+        if axis.text.isdigit()
+    ]
 
 
 def _array_exactness(type_: Type) -> int:

@@ -253,6 +253,16 @@ def check(signature: Signature) -> None:
                     raise array.error(f"{{{operand}}} names no integer parameter")
 
 
+def in_elements(type_: Type, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An array's shape as a tensor parameter counts it, if that is of vectors and the array of their
+    lanes."""
+    element, lanes = type_.inner, 1
+    while element.kind == "array":
+        element, lanes = element.inner, lanes * element.length
+    lanes *= ELEMENTS[element.name].lanes if element.kind == "scalar" else 1
+    return shape if lanes == 1 or not shape else (*shape[:-1], shape[-1] // lanes)
+
+
 def result_shapes(
     signature: Signature, shapes: Mapping[str, Sequence[Any]], integers: Mapping[str, Any]
 ) -> dict[str, tuple[Any, ...]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,23 @@ class SharedObject:
 
     @property
     def call_address(self) -> int:
-        return ctypes.cast(self._function("icffilib_call", ctypes.c_int), ctypes.c_void_p).value or 0
+        return self._address("icffilib_call")
+
+    @property
+    def call_with_address(self) -> int:
+        """0 in a library whose headers did not have it."""
+        return self._address("icffilib_call_with") if hasattr(self._dll, "icffilib_call_with") else 0
+
+    @cached_property
+    def destroy_address(self) -> int:
+        return self._address("icffilib_destroy")
+
+    @property
+    def last_error_address(self) -> int:
+        return self._address("icffilib_last_error")
+
+    def _address(self, name: str) -> int:
+        return ctypes.cast(self._function(name, None), ctypes.c_void_p).value or 0
 
     def last_error(self) -> tuple[str, str]:
         """The name and the text of this thread's last failure."""

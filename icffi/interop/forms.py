@@ -18,7 +18,7 @@ from icffi.abi.description import Signature, Type, python_name
 from icffi.launch.python_types import DEFAULT
 
 if TYPE_CHECKING:
-    from icffi.launch.dispatch import Kernel
+    from icffi.launch.kernel import Kernel
 
 # ("array",), ("number",) and ("other",) stand for a leaf. The rest are ("items", forms),
 # ("fields", forms, names) and ("constant", value).
@@ -74,16 +74,13 @@ def ends(form: Form, path: Path = ()) -> Iterator[tuple[Path, Form]]:
         yield from ends(part, (*path, step))
 
 
-def passed_parameters(signature: Signature) -> dict[str, Type]:
-    return {name: type_ for name, type_ in signature.parameters if type_.kind != "result"}
-
-
 def described(signatures: Sequence[Signature], path: Path) -> list[tuple[Path, Type]]:
     """What each overload that has such a place declares there, with the parameter named in the path."""
     found = []
     for signature in signatures:
-        parameters = passed_parameters(signature)
-        name = dict(enumerate(parameters)).get(path[0]) if isinstance(path[0], int) else path[0]
+        parameters = {each.name: each.type for each in (*signature.passed, *signature.new_arrays)}
+        by_position = {position: each.name for position, each in enumerate(signature.passed)}
+        name = by_position.get(path[0]) if isinstance(path[0], int) else path[0]
         type_ = _present(parameters.get(name or ""))
         for step in path[1:]:
             type_ = type_ and _present(_part(type_, step))
@@ -93,7 +90,7 @@ def described(signatures: Sequence[Signature], path: Path) -> list[tuple[Path, T
 
 
 def _present(type_: Type | None) -> Type | None:
-    return _present(type_.inner) if type_ and type_.kind == "optional" else type_
+    return _present(type_.inner) if type_ and type_.kind in ("optional", "anywhere") else type_
 
 
 def _part(type_: Type, step: int | str) -> Type | None:

@@ -15,21 +15,29 @@ from icffi.errors import ArgumentTypeError, ArgumentValueError, LoadError
 from icffi.interop import forms, xla
 from icffi.interop.jax_programs import find_program
 from icffi.launch import wording
-from icffi.launch.dispatch import Kernel
+from icffi.launch.kernel import Kernel
 from icffi.launch.library import AbsentKernel
 from icffi.runtime.backend import KINDS
 from icffi.runtime.host_reads import wait_until_valid
 
 _ARRAYS = (jax.Array, np.ndarray, jax.ShapeDtypeStruct)
 _PLATFORMS = {"cpu": "cpu", "cuda": "CUDA", "hip": "ROCM"}
+_OBSTACLES = {
+    "result": "is set after XLA has compiled the program",
+    "tensor_map": "needs an address before XLA has compiled the program",
+    "handle": "could be closed while XLA's program still has it",
+}
 
 
 def wrap(kernel: Kernel, outputs: Any = None, *, zeroed: bool = True) -> Callable[..., Any]:
     """A function that takes the kernel's arguments and returns the new value of each array that it writes.
 
-    `outputs` names the parameters that the function makes instead of taking them. It maps each to another
-    parameter's name, a jax.ShapeDtypeStruct, or a function of the arguments that returns one. A kernel that
-    writes one array needs no mapping. With `zeroed=False`, a new Out or OutTensor starts uninitialised.
+    A NewArray with a shape is among them, and needs no entry in `outputs`.
+
+    `outputs` names the other parameters that the function makes instead of taking them. It maps each to
+    another parameter's name, a jax.ShapeDtypeStruct, or a function of the arguments that returns one. A
+    kernel that writes one array needs no mapping. With `zeroed=False`, a new Out or OutTensor starts
+    uninitialised.
     """
     if isinstance(kernel, AbsentKernel):
         raise LoadError(kernel.__doc__)
@@ -37,24 +45,34 @@ def wrap(kernel: Kernel, outputs: Any = None, *, zeroed: bool = True) -> Callabl
         raise ArgumentTypeError(f"wrap takes a kernel such as lib.saxpy, got {type(kernel).__name__}")
     for signature in kernel.signatures:
         _refuse_host_values(signature)
-    return _Function(kernel, _by_name(kernel, outputs), zeroed)
+    named = _by_name(kernel, outputs)
+    for signature in kernel.signatures:
+        _require_shapes(signature, named)
+    return _Function(kernel, named, zeroed)
 
 
 def _refuse_host_values(signature: Signature) -> None:
-    for name, outer in signature.parameters:
+    for name, outer, _ in signature.parameters:
         for type_ in outer.walk():
-            if type_.kind in ("result", "tensor_map"):
-                problem = (
-                    "is set after XLA has" if type_.kind == "result" else "needs an address before XLA has"
+            if type_.kind in _OBSTACLES:
+                raise wording.refusal(
+                    ArgumentTypeError(f"is a {type_}, which {_OBSTACLES[type_.kind]}"), signature, name
                 )
-                error = ArgumentTypeError(f"is a {type_}, which {problem} compiled the program")
-                raise wording.refusal(error, signature, name)
+
+
+def _require_shapes(signature: Signature, outputs: dict[str, Any]) -> None:
+    for name, type_, _ in signature.new_arrays:
+        if type_.is_sized_by_wrapper and name not in outputs:
+            error = ArgumentTypeError(
+                "is sized by the wrapper, but XLA needs its shape first: give it in outputs="
+            )
+            raise wording.refusal(error, signature, name)
 
 
 def _by_name(kernel: Kernel, outputs: Any) -> dict[str, Any]:
     if outputs is None:
         return {}
-    every = [parameter for signature in kernel.signatures for parameter in signature.parameters]
+    every = [parameter[:2] for signature in kernel.signatures for parameter in signature.parameters]
     # An optional output may be made too.
     places = [place for name, _ in every for place in forms.described(kernel.signatures, (name,))]
     written = list(dict.fromkeys(str(path[0]) for path, type_ in places if forms.is_written(type_)))
@@ -72,7 +90,7 @@ def _by_name(kernel: Kernel, outputs: Any) -> dict[str, Any]:
             raise ArgumentValueError(
                 f"{kernel.__name__}: output {name} is to be like {spec!r}, which the function does not take"
             )
-    if outputs and len({tuple(name for name, _ in each.parameters) for each in kernel.signatures}) > 1:
+    if outputs and len({tuple(name for name, *_ in each.parameters) for each in kernel.signatures}) > 1:
         raise ArgumentTypeError(
             f"{kernel.__name__}: outputs= needs overloads whose parameters are named alike: wrap one of them"
         )
@@ -93,8 +111,10 @@ class _Function:
         self.__name__ = self.__qualname__ = kernel.__name__
         self.call = _Call(kernel, tuple(outputs.items()), zeroed)
         self.is_settled = all(isinstance(spec, (str, jax.ShapeDtypeStruct)) for spec in outputs.values())
-        if outputs or len(kernel.signatures) == 1:  # For static_argnames.
-            whole = kernel.__signature__
+        whole = kernel.__signature__
+        if all(
+            each.kind != each.VAR_POSITIONAL for each in whole.parameters.values()
+        ):  # For static_argnames.
             taken = [each for each in whole.parameters.values() if each.name not in (*outputs, "stream")]
             self.__signature__ = type(whole)(taken)
 
@@ -114,7 +134,14 @@ class _Function:
 
 @cache
 def _names_taken(kernel: Kernel, outputs: tuple[str, ...]) -> list[str]:
-    return [name for name, _ in kernel.signatures[0].parameters if name not in outputs]
+    return [each.name for each in kernel.signatures[0].passed if each.name not in outputs]
+
+
+def _check_dtype(dtype: Any, label: str) -> None:
+    if not isinstance(dtype, np.dtype) or dtype.names or jax.dtypes.itemsize_bits(dtype) < 8:
+        raise ArgumentTypeError(f"{label} is of {dtype}, which XLA does not hold as plain bytes")
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise ArgumentTypeError(f"{label} is of {dtype}, which JAX would narrow: set jax_enable_x64")
 
 
 class _Call(NamedTuple):
@@ -130,19 +157,22 @@ class _Call(NamedTuple):
         paths = [path[1:] for path, end in forms.ends(form) if end[0] != "constant"]
         passed = [self._passed(leaf, path) for leaf, path in zip(leaves, paths, strict=True)]
         call = xla.CheckedCall(self.kernel, *forms.joiner(form)(iter(passed)))
-        return self._emit(call, {id(each): leaf for each, leaf in zip(passed, leaves, strict=True)})
+        arrays = {id(each): jax.ShapeDtypeStruct(each.shape, each.dtype) for each in call.new_arrays}
+        return self._emit(call, arrays | {id(each): leaf for each, leaf in zip(passed, leaves, strict=True)})
 
     def with_outputs(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
         """Every argument by name, with a ShapeDtypeStruct for each new output."""
         names = _names_taken(self.kernel, tuple(dict(self.outputs)))
         given = dict(zip(names, args, strict=False)) | keywords
-        if len(given) != len(args) + len(keywords) or given.keys() - set(LAUNCH_KEYWORDS) != set(names):
-            raise wording.mismatch(self.kernel.signatures[0], names, len(args), list(keywords))
+        signature, made = self.kernel.signatures[0], list(dict(self.outputs))
+        is_complete = set(names) - signature.omissible <= given.keys() <= {*names, *LAUNCH_KEYWORDS}
+        if len(given) != len(args) + len(keywords) or not is_complete:
+            raise wording.mismatch(signature, len(args), list(keywords), made)
         for name, spec in self.outputs:
             if isinstance(spec, str):
                 spec = given[spec]
             elif callable(spec):
-                spec = spec(*[given[each] for each in names])
+                spec = spec(*[given[each] for each in names if each in given])
             if not hasattr(spec, "shape") or not hasattr(spec, "dtype"):
                 raise ArgumentTypeError(
                     f"{self.kernel.__name__}: output {name} needs a shape and a dtype, such as a "
@@ -170,10 +200,7 @@ class _Call(NamedTuple):
             return leaf
         if isinstance(leaf, jax.ShapeDtypeStruct) and path[0] not in dict(self.outputs):
             raise ArgumentTypeError(f"{label} takes an array, got a ShapeDtypeStruct: list it in outputs=")
-        if not isinstance(leaf.dtype, np.dtype) or jax.dtypes.itemsize_bits(leaf.dtype) < 8:
-            raise ArgumentTypeError(f"{label} is of {leaf.dtype}, which XLA does not hold as plain bytes")
-        if jax.dtypes.canonicalize_dtype(leaf.dtype) != leaf.dtype:
-            raise ArgumentTypeError(f"{label} is of {leaf.dtype}, which JAX would narrow: set jax_enable_x64")
+        _check_dtype(leaf.dtype, label)
         if isinstance(leaf, np.ndarray):
             wait_until_valid(leaf, KINDS[self.kernel.library.target])
         return xla.stand_in(tuple(leaf.shape), leaf.dtype, self.kernel.library.target)
@@ -186,6 +213,7 @@ class _Call(NamedTuple):
                 raise ArgumentTypeError(f"{label} takes a JAX array, got {type(stand_in).__name__}")
             array = arrays[id(stand_in)]
             if writes:
+                _check_dtype(array.dtype, label)
                 results[id(stand_in)] = jax.ShapeDtypeStruct(array.shape, array.dtype)
             if reads and not isinstance(array, jax.ShapeDtypeStruct):
                 operands[id(stand_in)] = array

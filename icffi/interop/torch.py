@@ -15,17 +15,14 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from icffi.abi.description import Type, free_name
-from icffi.abi.dtypes import ELEMENTS
+from icffi.abi.signature import free_name
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.interop import forms
 from icffi.interop.forms import Form, split
-from icffi.launch.dispatch import Kernel
+from icffi.interop.torch_results import Output, Results, outputs_of
+from icffi.launch.kernel import Kernel
 from icffi.launch.library import Library
 from icffi.launch.readers import HIDDEN_FROM_AUTOGRAD
-
-# What holds a Result of each NumPy kind on its way through the graph.
-_RESULT_DTYPES = {"b": torch.bool, "i": torch.int64, "u": torch.int64, "f": torch.float64}
 
 _definitions = torch.library.Library("icffi", "FRAGMENT")
 _namespace = torch.ops.icffi
@@ -90,12 +87,12 @@ def _traced_call(kernel: Kernel, /, *args: Any, **keywords: Any) -> Any:
 
 @torch.compiler.assume_constant_result
 def _flat_op(identity: int, *classes: type) -> str:
-    """The op that takes these arguments as they are and returns nothing, if there is one."""
+    """The op that takes these arguments as they are and returns what the kernel does, if there is one."""
     if not all(issubclass(each, Tensor) or each in forms.NUMBERS for each in classes):
         return ""
     positional = tuple(("array",) if issubclass(each, Tensor) else ("number",) for each in classes)
-    name, _ = _op_or_obstacle(identity, ("items", (("items", positional), ("fields", (), ()))))
-    return name if name and not _result_dtypes(_kernels[identity]) else ""
+    name, _, kinds = _op_or_obstacle(identity, ("items", (("items", positional), ("fields", (), ()))))
+    return "" if any(kind == "value" for kind, _ in kinds) else name
 
 
 @torch.compiler.assume_constant_result
@@ -109,14 +106,17 @@ def _call_op(identity: int, kernel: Kernel | None, /, *args: Any, **keywords: An
     if not is_compiling():
         return _call_eagerly(identity, kernel, args, keywords)
     leaves: list[Any] = []
-    name, obstacle = _op_or_obstacle(identity, split((args, keywords), Tensor, leaves))
+    name, obstacle, kinds = _op_or_obstacle(identity, split((args, keywords), Tensor, leaves))
     if obstacle:
         torch._dynamo.graph_break(msg=obstacle)
         return _call_eagerly(identity, kernel, args, keywords)
     results = getattr(_namespace, name).default(*leaves)
-    if isinstance(results, tuple):
-        return (*[each.item() for each in results],)
-    return None if results is None else results.item()
+    rest = list(results) if isinstance(results, tuple) else [results]
+    values = [
+        keywords[keyword] if kind == "given" else rest.pop(0).item() if kind == "value" else rest.pop(0)
+        for kind, keyword in kinds
+    ]
+    return None if not values else values[0] if len(values) == 1 else tuple(values)
 
 
 @torch.compiler.disable
@@ -125,15 +125,22 @@ def _call_eagerly(identity: int, kernel: Kernel | None, args: Any, keywords: dic
 
 
 @torch.compiler.assume_constant_result
-def _op_or_obstacle(identity: int, form: Form) -> tuple[str, str]:
+def _op_or_obstacle(identity: int, form: Form) -> tuple[str, str, tuple[tuple[str, str], ...]]:
+    """Also the kind and the name of each thing that the kernel returns."""
     if identity not in _kernels:
-        return "", "pass this kernel's library to icffi.interop.torch.register first"
-    if not isinstance(_kernels[identity], Kernel):  # It is absent here, and the eager call says why.
-        return "", repr(_kernels[identity])
+        return "", "pass this kernel's library to icffi.interop.torch.register first", ()
+    kernel = _kernels[identity]
+    if not isinstance(kernel, Kernel):  # It is absent here, and the eager call says why.
+        return "", repr(kernel), ()
     try:
-        return _op_name(_kernels[identity], form), ""
+        return _op_name(kernel, form), "", tuple((each.kind, each.name) for each in _outputs(kernel, form))
     except Error as error:
-        return "", str(error)
+        return "", str(error), ()
+
+
+def _outputs(kernel: Kernel, form: Form) -> list[Output]:
+    _, parts, names = form[1][1]
+    return outputs_of(kernel, [name for name, part in zip(names, parts, strict=True) if part == ("array",)])
 
 
 def _op_name(kernel: Kernel, form: Form) -> str:
@@ -147,14 +154,21 @@ def _op_name(kernel: Kernel, form: Form) -> str:
 
 def _define(kernel: Kernel, form: Form) -> str:
     arguments, tensors, has_output = _schema_arguments(kernel, form)
-    dtypes = _result_dtypes(kernel)
+    results = Results(kernel, form, _outputs(kernel, form))
+    kinds = [each.kind for each in results.outputs if each.kind != "given"]
+    has_new_array = "array" in kinds or "sized" in kinds
+    if has_new_array and not tensors:
+        raise ArgumentTypeError(
+            f"{kernel.__name__}: with no tensor among its arguments, it returns no tensor"
+        )
     name = f"{_identifier(kernel.__name__)}_{forms.stable_key(kernel, repr(form))}"
     # Inductor may otherwise hand over other strides than the eager call would get.
     tags = [torch.Tag.pt2_compliant_tag, getattr(torch.Tag, "needs_exact_strides", None)]
-    if dtypes:  # A replay would not run the wrapper.
+    if "value" in kinds or "sized" in kinds:  # A replay would not run the wrapper.
         tags.append(getattr(torch.Tag, "cudagraph_unsafe", None))
     _definitions.define(
-        f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * len(dtypes))})",
+        f"{name}({', '.join(arguments)}) -> "
+        f"({', '.join('Tensor?' if kind == 'sized' else 'Tensor' for kind in kinds)})",
         tags=[tag for tag in tags if tag is not None],
     )
 
@@ -162,12 +176,16 @@ def _define(kernel: Kernel, form: Form) -> str:
         for index, label in tensors.items():
             if leaves[index].requires_grad and torch.is_grad_enabled():
                 raise ArgumentValueError(f"{kernel.__name__}: parameter {label} {HIDDEN_FROM_AUTOGRAD}")
-        return _returned([torch.empty((), dtype=dtype, device="cpu") for dtype in dtypes])
+        return results.fake(leaves)
 
-    _definitions.impl(name, _implementation(kernel, form, dtypes), "CompositeExplicitAutograd")
+    positional, named = form[1]
+    is_flat = not named[1] and all(len(each) == 1 for each in positional[1]) and set(kinds) <= {"array"}
+    _definitions.impl(name, kernel if is_flat else results.run, "CompositeExplicitAutograd")
     _definitions.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"icffi::{name}", fake, lib=_definitions)
-    if not has_output:  # It must be called for some effect that the compiler cannot see, and would drop.
+    if (
+        not has_output and not has_new_array
+    ):  # It must be called for some effect that the compiler cannot see, and would drop.
         from torch._higher_order_ops import effects
 
         effects._register_effectful_op(getattr(_namespace, name).default, effects._EffectType.ORDERED)
@@ -211,40 +229,3 @@ def _schema_arguments(kernel: Kernel, form: Form) -> tuple[list[str], dict[int, 
         tensors,
         written > 0,
     )
-
-
-def _result_dtypes(kernel: Kernel) -> list[torch.dtype]:
-    def dtype_for(type_: Type) -> torch.dtype:
-        element = ELEMENTS[type_.name] if type_.kind == "scalar" else None
-        if element is None or element.is_vector or element.dtype.kind not in _RESULT_DTYPES:
-            raise ArgumentTypeError(f"{kernel.__name__}: a compiled call cannot return a {type_}")
-        return _RESULT_DTYPES[element.dtype.kind]
-
-    first, *others = (
-        [dtype_for(type_.inner) for _, type_ in signature.parameters if type_.kind == "result"]
-        for signature in kernel.signatures
-    )
-    if any(each != first for each in others):
-        raise ArgumentTypeError(f"{kernel.__name__}: a compiled call needs overloads that return alike")
-    return first
-
-
-def _returned(tensors: list[Tensor]) -> Any:
-    return None if not tensors else tensors[0] if len(tensors) == 1 else tuple(tensors)
-
-
-def _implementation(kernel: Kernel, form: Form, dtypes: list[torch.dtype]) -> Callable[..., Any]:
-    positional, named = form[1]
-    if not dtypes and not named[1] and all(len(each) == 1 for each in positional[1]):
-        return kernel
-    join = forms.joiner(form)
-
-    def run(*leaves: Any) -> Any:
-        args, keywords = join(iter(leaves))
-        result = kernel(*args, **keywords)
-        if not dtypes:
-            return None
-        values = zip(result if len(dtypes) > 1 else [result], dtypes, strict=True)
-        return _returned([torch.tensor(value, dtype=dtype, device="cpu") for value, dtype in values])
-
-    return run

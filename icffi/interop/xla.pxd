@@ -2,9 +2,13 @@ cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
 from icffi.interop.xla_types cimport CallFrame
-from icffi.launch.call cimport FRAME_ALIGNMENT, MOST_ARGUMENTS, Call, CallFunction, Wrapper
-from icffi.launch.dispatch cimport CHECK, STACK_BYTES, Arguments, Kernel, Plan, PySequence_Fast_ITEMS
+from icffi.launch.allocators cimport Allocator
+from icffi.launch.call cimport FRAME_ALIGNMENT, MOST_ARGUMENTS, Call, CallFunction, CallWithFunction, Wrapper
+from icffi.launch.dispatch cimport CHECK, STACK_BYTES, Plan
+from icffi.launch.kernel cimport Kernel, PySequence_Fast_ITEMS
+from icffi.launch.launch_keywords cimport Arguments
 from icffi.runtime.array cimport DevicePointer
+from icffi.runtime.stream cimport Stream
 from icffi.runtime.work cimport Use
 
 cdef extern from "<fenv.h>" nogil:
@@ -21,6 +25,7 @@ cdef struct Known:
     uint64_t key
     Known* next
     CallFunction function
+    CallWithFunction function_with
     TextFunction last_error
     void* entry
     uint32_t* mirror_layout
@@ -39,6 +44,7 @@ cdef enum Source:
     LINK  # an offset into the same bytes
     OPERAND
     RESULT
+    REQUEST  # for a NewArray that the wrapper allocates
 
 cdef struct Patch:
     uint64_t at
@@ -56,11 +62,17 @@ cdef enum:
 
 cdef Known* _known[BUCKETS]
 
+cdef class StandInAllocator(Allocator):
+    cdef str target
+
+    cpdef object new(self, tuple shape, dtype, int device, Stream stream)
+
 cdef Known* find(uint64_t key) noexcept nogil
 @cython.locals(known=KnownPointer)
 cdef int remember(uint64_t key, Wrapper wrapper, bytes name) except -1
 cdef void* failure(CallFrame* frame, int code, const char* kernel, const char* text) noexcept nogil
 cdef int call_on_cpu(Known* known, void** arguments) noexcept nogil
+cdef int call_on_gpu(CallFrame* frame, Known* known, void** arguments) noexcept nogil
 @cython.locals(index=size_t, address=size_t, status=int)
 cdef void* run(CallFrame* frame, Known* known, Header* header, char* data) noexcept nogil
 @cython.locals(known=KnownPointer, data=cython.p_char)

@@ -8,7 +8,6 @@ calls the library. It never takes the GIL.
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ import cython
 import numpy as np
 from cython.cimports.cpython.pycapsule import PyCapsule_New
 from cython.cimports.icffi.abi.c_types import CPU, Address, Addresses, Borrowed, Bytes, LaunchParamsPointer
+from cython.cimports.icffi.interop.xla_scratch import XlaScratch, start_scratch
 from cython.cimports.icffi.interop.xla_types import (
     INTERNAL,
     INVALID_ARGUMENT,
@@ -26,13 +26,16 @@ from cython.cimports.icffi.interop.xla_types import (
     StreamRequest,
 )
 from cython.cimports.icffi.launch.call import layouts_differ
+from cython.cimports.icffi.launch.results import GRANTED, REFUSED, RequestPointer, allocate_requested
 from cython.cimports.libc.stdio import snprintf
 from cython.cimports.libc.stdlib import calloc, free, malloc
 from cython.cimports.libc.string import memcpy
 
 from icffi.errors import ArgumentTypeError
 from icffi.interop.forms import stable_key
+from icffi.launch.allocators import Allocator, numpy_dtype
 from icffi.runtime.backend import KINDS
+from icffi.runtime.stream import Stream
 
 if TYPE_CHECKING:
     from cython.cimports.icffi.interop.xla import (
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
         LINK,
         MOST_ARGUMENTS,
         OPERAND,
+        REQUEST,
         RESULT,
         STACK_BYTES,
         Arguments,
@@ -78,6 +82,14 @@ def stand_in(shape: tuple[int, ...], dtype: Any, target: str) -> Any:
     return array
 
 
+class StandInAllocator(Allocator):
+    def __init__(self, target: str) -> None:
+        self.target, self.is_on_host = target, True  # It needs no stream.
+
+    def new(self, shape: tuple[int, ...], dtype: Any, device: int, stream: Stream | None) -> Any:
+        return stand_in(shape, numpy_dtype(dtype), self.target)
+
+
 class CheckedCall:
     """A call that has passed the dispatcher's checks, with stand-ins for its arrays."""
 
@@ -85,7 +97,7 @@ class CheckedCall:
         own = cython.cast(Kernel, kernel)
         values, names = (*args, *keywords.values()), tuple(keywords) or None
         items = PySequence_Fast_ITEMS(values)
-        plan = cython.cast(Plan, own.only or own.choose(items, len(args), names))
+        plan = cython.cast(Plan, own.only or own.check_each(items, len(args), names))
         room = cython.declare(Borrowed[MOST_ARGUMENTS])
         arguments = cython.declare(Arguments)
         plan.arrange(items, len(args), names, room, cython.address(arguments))
@@ -93,7 +105,11 @@ class CheckedCall:
             raise ArgumentTypeError(
                 f"{kernel.__name__}: it runs on XLA's stream, so it takes neither stream= nor a LaunchParams"
             )
-        self.call = plan.read_with_uses(cython.address(arguments), None, CHECK)
+        self.call = call = plan.read_with_uses(cython.address(arguments), None, CHECK)
+        self.allocator = StandInAllocator(kernel.library.target)
+        call.allocator, call.has_device_lead = cython.cast(Borrowed, self.allocator), True
+        plan.allocate_results(call)
+        self.new_arrays = [each for each in call.made or () if each is not None]
         self.signature = plan.signature
         self.key = int(stable_key(kernel, plan.signature.name), 16)
         remember(self.key, plan.wrapper, plan.signature.name.encode())
@@ -101,11 +117,19 @@ class CheckedCall:
     @property
     def arrays(self) -> list[tuple[Any, str, bool, bool]]:
         """Each array argument in order, its label, and whether it is read and written."""
-        uses = sorted(self.call.uses, key=self._offset_of_use)
-        return [(use.argument, use.label, use.reads, use.writes) for use in uses]
+        uses = sorted(self.call.uses, key=self._place_of)
+        new = set(map(id, self.new_arrays))
+        return [
+            (use.argument, use.label, use.reads and id(use.argument) not in new, use.writes) for use in uses
+        ]
 
-    def _offset_of_use(self, use: Use) -> int:
-        return self._offset(use.at)
+    def _place_of(self, use: Use) -> tuple[int, int]:
+        """By parameter, with the items of lists last."""
+        call, offset = cython.cast(Call, self.call), self._offset(use.at)
+        if offset >= call.blocks[0][1]:
+            return MOST_ARGUMENTS, offset
+        starts = [(call.wrapper.offsets[index], index) for index in range(call.wrapper.count)]
+        return max([each for each in starts if each[0] <= offset])[1], offset
 
     def _offset(self, address: int) -> int:
         """With the call's blocks laid end to end, each aligned."""
@@ -134,6 +158,9 @@ class CheckedCall:
             patches.append((self._offset(use.at), *place, cython.cast(Use, use).alignment))
         words = np.frombuffer(data, np.uint64)
         # No address of this process may stay, or JAX's compilation cache would never hit.
+        for at in call.back_pointers or ():  # A Request starts with three pointers, and this is the second.
+            patches.append((self._offset(at) - 8, REQUEST, 0, 1))
+            words[self._offset(at) // 8 :][:2] = 0
         words[[patch[0] // 8 for patch in patches]] = 0
         offsets = [call.wrapper.offsets[index] for index in range(call.wrapper.count)]
         head = [self.key, len(offsets), len(patches), len(data), *offsets]
@@ -151,15 +178,16 @@ def remember(key: int, wrapper: Wrapper, name: bytes) -> int:
     """Entries are complete before they are linked in and are never removed, so the handler needs no lock."""
     if find(key):
         return 0
-    last_error = ctypes.cast(wrapper.library._function("icffilib_last_error", None), ctypes.c_void_p).value
     _names.append(name)
     known = cython.cast(KnownPointer, calloc(1, cython.sizeof(Known)))
     if not known:
         raise MemoryError
     known.key, known.name, known.is_on_gpu = key, name, wrapper.kind != CPU
-    known.function, known.entry = wrapper.function, wrapper.entry
+    known.function, known.function_with, known.entry = wrapper.function, wrapper.function_with, wrapper.entry
     known.mirror_layout, known.library_layout = wrapper.mirror_layout, wrapper.library_layout
-    known.last_error = cython.cast(TextFunction, cython.cast(cython.size_t, last_error))
+    known.last_error = cython.cast(
+        TextFunction, cython.cast(cython.size_t, wrapper.library.last_error_address)
+    )
     known.next = _known[key % BUCKETS]
     _known[key % BUCKETS] = known
     return 0
@@ -184,6 +212,15 @@ def call_on_cpu(known: KnownPointer, arguments: Any) -> int:
     return cython.cast(cython.int, status)
 
 
+def call_on_gpu(frame: CallFramePointer, known: KnownPointer, arguments: Any) -> int:
+    """XLA has made its device current."""
+    if not known.function_with:
+        return cython.cast(cython.int, known.function(known.entry, -1, arguments))
+    hook = cython.declare(XlaScratch)
+    start_scratch(cython.address(hook), frame)
+    return cython.cast(cython.int, known.function_with(known.entry, -1, arguments, cython.address(hook)))
+
+
 def run(frame: CallFramePointer, known: KnownPointer, header: HeaderPointer, data: Bytes) -> Address:
     offsets = cython.cast(Words, header + 1)
     patches = cython.cast(PatchPointer, offsets + header.argument_count)
@@ -192,6 +229,8 @@ def run(frame: CallFramePointer, known: KnownPointer, header: HeaderPointer, dat
         patch = patches + index
         if patch.source == LINK:
             address = cython.cast(cython.size_t, data) + patch.value
+        elif patch.source == REQUEST:
+            address = cython.cast(cython.size_t, cython.cast(Address, allocate_requested))
         else:
             items = frame.operands.items if patch.source == OPERAND else frame.results.items
             address = cython.cast(cython.size_t, items[patch.value].data)
@@ -213,8 +252,18 @@ def run(frame: CallFramePointer, known: KnownPointer, header: HeaderPointer, dat
     arguments = cython.declare(cython.p_void[MOST_ARGUMENTS])
     for index in range(header.argument_count):
         arguments[index] = data + offsets[index]
-    # XLA has made its device current.
-    status = known.function(known.entry, -1, arguments) if known.is_on_gpu else call_on_cpu(known, arguments)
+    status = call_on_gpu(frame, known, arguments) if known.is_on_gpu else call_on_cpu(known, arguments)
+    for index in range(header.patch_count):
+        if patches[index].source == REQUEST:
+            answer = cython.cast(RequestPointer, data + patches[index].at).answer
+            if answer == REFUSED:
+                return failure(
+                    frame, INVALID_ARGUMENT, known.name, b"it allocates another shape than outputs= gives"
+                )
+            if answer != GRANTED and not status:
+                return failure(
+                    frame, INVALID_ARGUMENT, known.name, b"it did not allocate a NewArray in outputs="
+                )
     if not status:
         return cython.NULL
     text = cython.declare(cython.char[2048])

@@ -37,14 +37,39 @@ cdef struct StreamRequest:
     void* context
     void* stream
 
+cdef struct ErrorDisposal:
+    size_t struct_size
+    void* extensions
+    void* error
+
+cdef struct MemoryRequest:
+    size_t struct_size
+    void* extensions
+    void* context
+    size_t size
+    size_t alignment
+    size_t data
+
+cdef struct MemoryReturn:
+    size_t struct_size
+    void* extensions
+    void* context
+    size_t size
+    size_t data
+
 cdef struct Api:
     size_t struct_size
     void* extensions
     Version version
     void* internal
     void* (*create_error)(ErrorRequest*) noexcept nogil
-    void* unused[3]
+    void* unused
+    void (*destroy_error)(ErrorDisposal*) noexcept nogil
+    void* also_unused
     void* (*get_stream)(StreamRequest*) noexcept nogil
+    void* more_unused[4]
+    void* (*allocate)(MemoryRequest*) noexcept nogil
+    void* (*free)(MemoryReturn*) noexcept nogil
 
 cdef struct Buffer:
     size_t struct_size

@@ -24,7 +24,6 @@ from cython.cimports.icffi.abi.c_types import (
 from cython.cimports.icffi.launch.readers import (
     Reading,
     ReadingPointer,
-    known_reader,
     reader_for,
     start_reading,
 )
@@ -32,19 +31,21 @@ from cython.cimports.icffi.runtime.current_streams import OTHER_ARRAYS
 from cython.cimports.icffi.runtime.dlpack import host_array
 from cython.cimports.icffi.runtime.driver_queries import is_in_foreign_context, refuse_foreign_memory
 from cython.cimports.icffi.runtime.work import new_use
-from cython.cimports.libc.string import memcpy
+from cython.cimports.libc.string import memcpy, memset
 
-from icffi.abi import dtypes, mirror
+from icffi.abi import dtypes, mirror, shapes
 from icffi.abi.description import Type
-from icffi.abi.record_layout import assert_same_layout
+from icffi.abi.record_layout import assert_same_layout, dtype_for
 from icffi.abi.scalars import shown
 from icffi.errors import ArgumentTypeError, ArgumentValueError
+from icffi.launch import allocators, wording
 from icffi.launch.call import Call, Slot
 from icffi.launch.readers import Reader
+from icffi.launch.shape_match import Pattern
 from icffi.runtime.array import DeviceArray, DevicePointer, Resident
 from icffi.runtime.work import Use
 
-_BufferDesc = mirror.BufferDesc
+_BufferDesc, _OWN = mirror.BufferDesc, allocators.OWN
 _NO_CODE = 0xFFFFFFFF
 
 
@@ -55,9 +56,10 @@ class ArraySlot(Slot):
 
     def __init__(self, type_: Type, label: str) -> None:
         Slot.__init__(self, type_, label)
-        self.reads = type_.access != "overwrite"
+        self.reads = type_.access not in ("overwrite", "new")
         self.writes = type_.access != "in"
         self.is_flat = type_.kind == "buffer"
+        self.is_never_staged = False
         element = type_.element
         self.is_untyped = element is None
         self.alignment = 1 if element is None else element.align
@@ -82,11 +84,10 @@ class ArraySlot(Slot):
         view = cython.address(cython.cast(Resident, value).view)
         take(self, view, at, call)
         call.libraries |= OTHER_ARRAYS
+        if not call.has_device_lead:
+            call.has_device_lead, call.allocator = True, cython.cast(Borrowed, _OWN)
         if cython.cast(Resident, value).memory is not None:
-            call.has_own_arrays = True
-            call.partners |= cython.cast(Resident, value).memory.partners
-            if not cython.cast(Resident, value).memory.is_ready_on(call.handle, self.writes):
-                call.needs_uses = True
+            call.meet_memory(cython.cast(Resident, value).memory, self.writes)
         if call.needs_uses or call.uses is not None:
             self.list_resident(value, at, call)
         return 0
@@ -119,6 +120,8 @@ class ArraySlot(Slot):
             return self.fill_host(value, reader, cython.address(reading), keeper, at, call)
 
         take(self, view, at, call)
+        if not call.has_device_lead:
+            call.has_device_lead, call.allocator = True, cython.cast(Borrowed, reader.device_allocator)
         if reader.streams is not None:
             if call.asked_framework != cython.cast(Borrowed, reader):
                 reader.refuse_tracing()
@@ -136,7 +139,7 @@ class ArraySlot(Slot):
             use.has_stream, use.stream, use.lease = reading.has_stream, reading.stream, keeper
         elif not reader.is_quick:
             call.meet_stream(reading.stream)
-            call.blocks = [*(call.blocks or ()), (0, 0, keeper)]
+            call.keep(keeper)
         elif self.writes and reader.watches_writes:
             if call.written is None:
                 call.written, call.written_reader = value, cython.cast(Borrowed, reader)
@@ -150,27 +153,46 @@ class ArraySlot(Slot):
         self, value: Any, reader: Reader, reading: ReadingPointer, keeper: Any, at: Bytes, call: Call
     ) -> int:
         view = cython.address(reading.view)
-        self.check(view, reading.stride_unit, True)
+        if not self.is_never_staged and not call.wrapper.takes_host_arrays:
+            raise ArgumentValueError(
+                "is a host array, but the library was loaded with host_arrays=False: copy it to the device"
+            )
+        self.check(view, reading.stride_unit, not self.is_never_staged)
         call.needs_uses = True
         if call.uses is None:
             return 0
         reader.refuse_tracing()
         host = keeper if isinstance(keeper, np.ndarray) else host_array(view, (value, keeper))
-        view.strides = cython.NULL  # It is staged in C order.
+        if not call.allocator:
+            call.allocator = cython.cast(Borrowed, reader.host_allocator)
         if not view.count:
             view.address = 0
-        self.write(view, at)
+        if self.is_never_staged:
+            self.place_host(reading, at)
+        else:
+            view.strides = cython.NULL  # It is staged in C order.
+            self.write(view, at)
         use = self.add_use(value, view, at, call)
         use.framework = None if host is keeper else reader  # Staging watches what NumPy can read.
+        if self.is_never_staged:
+            use.is_in_place, use.lease = True, host
         return use.set_host(host) if view.count else 0
+
+    def place_host(self, reading: ReadingPointer, at: Bytes) -> int:
+        """Writes a host array as it lies, and the `on_host` that follows it."""
+        view = cython.address(reading.view)
+        for axis in range(view.ndim if view.strides and reading.stride_unit > 1 else 0):
+            if view.strides[axis] % reading.stride_unit and view.shape[axis] > 1:
+                raise ArgumentValueError(f"has strides that are not whole items ({shape_and_strides(view)})")
+            view.strides[axis] //= reading.stride_unit
+        self.write(view, at)
+        at[self.size] = 1
+        return 0
 
     def fill_raw(self, value: Any, at: Bytes) -> int:
         raise ArgumentTypeError(
             "needs a shape, which a BufferDesc lacks: pass an array or an icffi.DevicePointer"
         )
-
-    def admits(self, code: int) -> bool:
-        return self.is_untyped or code == self.codes[0] or code == self.codes[1] or code == 0
 
     def lanes_for(self, view: ViewPointer) -> int:
         """Checks the dtype, and returns how many of the array's items make one element."""
@@ -187,9 +209,7 @@ class ArraySlot(Slot):
             return cython.cast(cython.longlong, self.lanes[0])
         wanted = f"lib.types.{element}.dtype" if self.codes[0] == _NO_CODE else dtypes.name_of(self.codes[0])
         given = dtypes.name_of(view.code) if dtype is None else dtype
-        raise ArgumentTypeError(
-            f"takes an array of {wanted}, got {given}: nothing is converted, so cast it first"
-        )
+        raise wording.wrong_dtype([wanted], given)
 
     def check(self, view: ViewPointer, stride_unit: int, is_staged: bool) -> int:
         if self.writes:
@@ -252,21 +272,43 @@ class BufferSlot(ArraySlot):
 
 
 class TensorSlot(ArraySlot):
-    def __init__(self, type_: Type, label: str) -> None:
+    """A tensor, or an array with a declared shape, which is matched once the whole frame is full."""
+
+    def __init__(self, type_: Type, label: str, pattern: Pattern | None) -> None:
         ArraySlot.__init__(self, type_, label)
-        self.rank = type_.length
+        self.room, self.is_variadic, self.pattern = type_.length, type_.is_variadic, pattern
+        self.least_rank = shapes.parse(type_.shape or "").least_rank if type_.is_variadic else type_.length
         self.has_strides = type_.layout != "contiguous"
         self.admits_any_strides = type_.layout == "strided"
+        item: Any = self.item
+        self.element_size = type_.inner.size
+        # Of a new array, as allocators.py takes it.
+        self.dtype = dtypes.name_of(self.codes[0]) if item.kind == "scalar" else dtype_for(item)
+
+    def array_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        """That of an array with these elements: its last axis holds a vector's lanes."""
+        if self.lanes[0] == 1:
+            return shape
+        if not shape:
+            raise ArgumentValueError(f"has no axis to hold its {self.lanes[0]} lanes")
+        return (*shape[:-1], shape[-1] * self.lanes[0])
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        ArraySlot.fill(self, value, at, call)
+        return 0 if self.pattern is None else call.shaped.add(self.pattern, at)
 
     def write(self, view: ViewPointer, at: Bytes) -> int:
         lanes = self.lanes_for(view)
-        if view.ndim != self.rank:
-            raise ArgumentValueError(f"takes {self.rank} axes, got {shape_and_strides(view)}")
+        if not self.least_rank <= view.ndim <= self.room or (lanes != 1 and not view.ndim):
+            raise wording.wrong_rank(self.type, self.least_rank, shape_and_strides(view))
+        if self.is_variadic:
+            memset(at, 0, self.size)
+            cython.cast(Extents, at + self.size)[-1] = view.ndim
         cython.cast(Addresses, at)[0] = view.address
         shape = cython.cast(Extents, at) + 1
-        strides = shape + self.rank
-        last = self.rank - 1
-        for axis in range(self.rank):
+        strides = shape + self.room
+        last = view.ndim - 1
+        for axis in range(view.ndim):
             shape[axis] = view.shape[axis]
         if lanes != 1:
             if shape[last] % lanes:
@@ -292,6 +334,22 @@ class TensorSlot(ArraySlot):
                 )
             strides[axis] = view.strides[axis] // lanes
         strides[last] = 1 if has_dense_rows else view.strides[last]
+        return 0
+
+
+class AnywhereSlot(Slot):
+    def __init__(self, type_: Type, label: str, inner: ArraySlot) -> None:
+        Slot.__init__(self, type_, label)
+        self.inner = inner
+        self.inner.is_never_staged = True
+
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        memset(at, 0, self.size)
+        count = 0 if call.uses is None else len(call.uses)
+        self.inner.fill(value, at, call)
+        if call.uses is not None and len(call.uses) > count:
+            use = call.uses[count]
+            use.slot = self
         return 0
 
 
@@ -360,14 +418,6 @@ def shape_and_strides(view: ViewPointer) -> str:
         if view.strides
         else text
     )
-
-
-def quick_code(value: Any) -> int:
-    """An array's dtype code if that is cheap to read, else 0."""
-    if type(value) is DeviceArray or type(value) is DevicePointer:
-        return cython.cast(cython.uint, cython.cast(Resident, value).view.code)
-    reader = known_reader(value)
-    return 0 if reader is None else reader.code_of(value)
 
 
 def inspect_array(value: Any) -> tuple[int, tuple[int, ...], tuple[int, ...], int, int, int, int, bool]:

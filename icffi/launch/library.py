@@ -11,7 +11,7 @@ from icffi.abi.shared_object import SharedObject
 from icffi.errors import LoadError, UnknownKernelError
 
 if TYPE_CHECKING:
-    from icffi.launch.dispatch import Kernel
+    from icffi.launch.kernel import Kernel
     from icffi.launch.python_types import Types
 
 
@@ -33,7 +33,8 @@ class AbsentKernel:
 class Library:
     """`lib.name`, `lib.icffi_name` and `lib["name"]` are the same kernel. Make one with icffi.load."""
 
-    def __init__(self, shared_object: SharedObject) -> None:
+    def __init__(self, shared_object: SharedObject, takes_host_arrays: bool) -> None:
+        self._takes_host_arrays = takes_host_arrays
         self._shared_object = shared_object
         self._kernels: dict[str, Any] = {}
         self.description = shared_object.description
@@ -103,7 +104,8 @@ class Library:
         return kernel
 
     def _make(self, name: str) -> Any:
-        from icffi.launch.dispatch import Kernel, Plan
+        from icffi.launch.dispatch import Plan
+        from icffi.launch.kernel import Kernel
         from icffi.launch.wording import suggestion
 
         if name in self._absent:
@@ -111,8 +113,9 @@ class Library:
         if name not in self._present:
             raise UnknownKernelError(f"{self!r} has no kernel {name!r}{suggestion(name, self._present)}")
         members = [each for each in self.description.overloads.get(name, [name]) if each not in self._absent]
+        signatures = map(self.description.signature, members)
         return Kernel(
-            self, name, [Plan(self._shared_object, self.description.signature(each)) for each in members]
+            self, name, [Plan(self._shared_object, each, self._takes_host_arrays) for each in signatures]
         )
 
     def __getattr__(self, name: str) -> Kernel:
@@ -135,4 +138,4 @@ class Library:
         """By content, so that a worker needs neither the sources nor a compiler."""
         from icffi.launch.loading import content_of, load_bytes
 
-        return load_bytes, (content_of(self),)
+        return load_bytes, (content_of(self, self._takes_host_arrays), self._takes_host_arrays)

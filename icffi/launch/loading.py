@@ -19,19 +19,28 @@ from icffi.toolchain import cache, eviction
 from icffi.toolchain.builder import library_for
 from icffi.toolchain.options import BuildOptions, Source, StrPath, is_built, resolve
 
-_libraries: dict[SharedObject, Library] = {}
+_libraries: dict[tuple[SharedObject, bool], Library] = {}
 _files: dict[Library, tuple[int, int]] = {}  # the address and size of each one's mapped file
-_by_content: dict[str, Library] = {}
+_by_content: dict[tuple[str, bool], Library] = {}
 _mmap = ctypes.CFUNCTYPE(c_ssize_t, c_void_p, c_size_t, c_int, c_int, c_int, c_ssize_t)(
     ("mmap", ctypes.CDLL(None))
 )
 
 
-def load(source: Source, *, expect: StrPath | None = None, **options: Unpack[BuildOptions]) -> Library:
+def load(
+    source: Source,
+    *,
+    expect: StrPath | None = None,
+    host_arrays: bool = True,
+    **options: Unpack[BuildOptions],
+) -> Library:
     """Opens a built library, or first builds what is stale in a folder, a .cu file or a list of them.
 
-    `expect` names a lock file that the library must be compatible with. The other keywords are icffi.build's.
+    `expect` names a lock file that the library must be compatible with. With `host_arrays=False`, its kernels
+    refuse host arrays and do not stage them. The other keywords are icffi.build's.
     """
+    if not isinstance(host_arrays, bool):
+        raise ArgumentTypeError(f"host_arrays must be True or False, got {host_arrays!r}")
     if not is_built(source):
         source = library_for(resolve(source, options, running_target))
     elif ignored := [name for name, value in options.items() if value is not None and name != "target"]:
@@ -45,11 +54,12 @@ def load(source: Source, *, expect: StrPath | None = None, **options: Unpack[Bui
         from icffi.abi.lock import assert_compatible
 
         assert_compatible(shared_object.description, expect)
-    if shared_object not in _libraries:
-        library = Library(shared_object)
+    key = shared_object, host_arrays
+    if key not in _libraries:
+        library = Library(*key)
         _map_file(library, shared_object)
-        _libraries.setdefault(shared_object, library)
-    return _libraries[shared_object]
+        _libraries.setdefault(key, library)
+    return _libraries[key]
 
 
 def load_builtin() -> Library:
@@ -58,7 +68,7 @@ def load_builtin() -> Library:
     return load(built if not paths.IN_CHECKOUT and running_target() == "cuda" else paths.KERNELS)
 
 
-def load_source(text: str, **options: Unpack[BuildOptions]) -> Library:
+def load_source(text: str, *, host_arrays: bool = True, **options: Unpack[BuildOptions]) -> Library:
     """Compiles a string as if it were a .cu file. New text gives a new library."""
     if not isinstance(text, str):
         raise ArgumentTypeError(f"load_source takes the text of a .cu file, got {type(text).__name__}")
@@ -69,22 +79,22 @@ def load_source(text: str, **options: Unpack[BuildOptions]) -> Library:
         raise ArgumentValueError(
             f"line {line} of the text holds undecoded bytes: read its file with the right encoding"
         ) from None
-    return load(_cached_file("sources", content, ".cu"), **options)
+    return load(_cached_file("sources", content, ".cu"), host_arrays=host_arrays, **options)
 
 
-def load_bytes(content: bytes) -> Library:
+def load_bytes(content: bytes, host_arrays: bool = True) -> Library:
     """Unpickles a Library. The same bytes give the same one, and one sent from here comes back as itself."""
-    digest = _digest(content)
-    if digest not in _by_content:
-        _by_content.setdefault(digest, load(_cached_file("received", content, ".so")))
-    return _by_content[digest]
+    key = _digest(content), host_arrays
+    if key not in _by_content:
+        _by_content.setdefault(key, load(_cached_file("received", content, ".so"), host_arrays=host_arrays))
+    return _by_content[key]
 
 
-def content_of(library: Library) -> bytes:
+def content_of(library: Library, host_arrays: bool) -> bytes:
     if library not in _files:
         raise LoadError(f"{library.path} was replaced or removed while it was being loaded: load it again")
     content = ctypes.string_at(*_files[library])
-    _by_content[_digest(content)] = library
+    _by_content[_digest(content), host_arrays] = library
     return content
 
 

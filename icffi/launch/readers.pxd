@@ -3,6 +3,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint32_t
 
 from icffi.abi.c_types cimport Axes, DLPackExchangeAPI, DLTensor, View
+from icffi.launch.allocators cimport Allocator
 from icffi.launch.torch_state cimport TorchState
 from icffi.runtime.dlpack cimport Imported
 from icffi.runtime.work cimport Framework, Use
@@ -28,16 +29,16 @@ ctypedef Reading* ReadingPointer
 
 cdef class Reader(Framework):
     cdef bint is_quick, watches_writes
+    cdef Allocator device_allocator, host_allocator
 
     cdef object read(self, array, bint writes, Reading* reading)
-    cdef uint32_t code_of(self, array) except? 0
+    cdef object glance(self, array, Reading* reading)
     cdef int mark_one(self, array) except -1
     cdef int refresh(self, Use use) except -1
 
 cdef class NumPyReader(Reader):
     @cython.locals(axis=int)
     cdef object read(self, array, bint writes, Reading* reading)
-    cdef uint32_t code_of(self, array) except? 0
 
 cdef class BufferReader(NumPyReader):
     cdef object read(self, array, bint writes, Reading* reading)
@@ -52,6 +53,7 @@ cdef class JaxReader(DLPackReader):
     cdef tuple last
 
     cdef int refresh(self, Use use) except -1
+    cdef object glance(self, array, Reading* reading)
     @cython.locals(last=tuple)
     cdef object read(self, array, bint writes, Reading* reading)
 
@@ -59,13 +61,13 @@ cdef class ExchangeReader(Reader):
     cdef DLPackExchangeAPI* api
 
     cdef object read(self, array, bint writes, Reading* reading)
-    cdef uint32_t code_of(self, array) except? 0
 
 cdef class TorchReader(ExchangeReader):
     cdef object torch
     cdef TorchState state
 
     cdef object read(self, array, bint writes, Reading* reading)
+    cdef object glance(self, array, Reading* reading)
     @cython.locals(is_described=bint)
     cdef int read_memory(self, array, bint writes, Reading* reading) except -1
     @cython.locals(imported=Imported, axis=int)
@@ -79,7 +81,6 @@ cdef class CuPyReader(Reader):
     cdef int kind
 
     cdef object read(self, array, bint writes, Reading* reading)
-    cdef uint32_t code_of(self, array) except? 0
 
 cdef class CudaInterfaceReader(Reader):
     cdef object read(self, array, bint writes, Reading* reading)
@@ -93,7 +94,6 @@ cdef object attribute(owner, descriptor)
 cdef int set_dtype(View* view, dtype) except -1
 @cython.locals(axis=int, stride=int64_t)
 cdef int set_axes(Reading* reading, tuple shape, tuple strides) except -1
-cdef uint32_t dtype_code(dtype) except? 0
 cdef Reader known_reader(array)
 @cython.locals(reader=Reader)
 cdef Reader reader_for(array)

@@ -37,6 +37,7 @@ from cython.cimports.icffi.runtime.dlpack import (
 from icffi.abi import dtypes
 from icffi.abi.scalars import shown
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
+from icffi.launch import allocators
 from icffi.launch.torch_state import state_for
 from icffi.runtime.backend import runtime_of
 from icffi.runtime.current_streams import ExchangeStream, current_stream_of
@@ -67,13 +68,16 @@ class Reader(Framework):
         is_quick: bool  # reading has no effects, and leaves nothing to keep alive or to stage
         watches_writes: bool
 
+    def __cinit__(self, *arguments: Any) -> None:
+        self.device_allocator, self.host_allocator = allocators.OWN, allocators.NUMPY
+
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         """Returns what keeps the view valid, if the array alone does not."""
         raise NotImplementedError
 
-    def code_of(self, array: Any) -> int:
-        """The dtype's code where that is cheap to learn, else 0."""
-        return 0
+    def glance(self, array: Any, reading: ReadingPointer) -> Any:
+        """Like `read`, but only the dtype, the shape and the layout need be right."""
+        return self.read(array, False, reading)
 
     def mark_one(self, array: Any) -> int:
         """mark_written without the cost of a list."""
@@ -120,9 +124,6 @@ class NumPyReader(Reader):
             raise ArgumentValueError(f"has {view.ndim} axes, past the limit of {MOST_AXES}")
         return array
 
-    def code_of(self, array: Any) -> int:
-        return dtype_code(array.dtype) if isinstance(array, np.ndarray) else 0
-
 
 class BufferReader(NumPyReader):
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
@@ -156,6 +157,14 @@ class JaxReader(DLPackReader):
 
     def __init__(self) -> None:
         self.last: tuple[Any, int] = (None, 0)  # a sharding and its kind
+        self.device_allocator = allocators.allocator_of("jax", False)
+        self.host_allocator = allocators.allocator_of("jax", True)
+
+    def glance(self, array: Any, reading: ReadingPointer) -> Any:
+        if not isinstance(array.dtype, np.dtype):  # a random key
+            return self.read(array, False, reading)
+        set_dtype(cython.address(reading.view), array.dtype)
+        return set_axes(reading, array.shape, None)
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         sharding, last = array.sharding, self.last
@@ -185,16 +194,6 @@ class ExchangeReader(Reader):
             reading.view.read_only = import_through(self.api, array).view.read_only
         return None
 
-    def code_of(self, array: Any) -> int:
-        tensor = cython.declare(DLTensor)
-        tensor.dtype = 0
-        if self.api:
-            try:
-                self.api.borrow_tensor(array, cython.address(tensor))
-            except (BufferError, RuntimeError):
-                return 0
-        return cython.cast(cython.uint, tensor.dtype)
-
 
 class TorchReader(ExchangeReader):
     def __init__(self, sample: Any) -> None:
@@ -202,6 +201,11 @@ class TorchReader(ExchangeReader):
         self.torch = sys.modules["torch"]
         self.watches_writes, self.streams = True, current_stream_of("torch")
         self.state = state_for(sample)
+        self.device_allocator = allocators.allocator_of("torch", False)
+        self.host_allocator = allocators.allocator_of("torch", True)
+
+    def glance(self, array: Any, reading: ReadingPointer) -> Any:
+        return self.read_memory(array, False, reading)
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         try:
@@ -296,6 +300,7 @@ class CuPyReader(Reader):
         self.is_contiguous, self.address, self.device = array._c_contiguous, pointer.ptr, pointer.device_id
         self.kind = ROCM if cupy.cuda.runtime.is_hip else CUDA
         self.is_quick, self.streams = True, current_stream_of("cupy")
+        self.device_allocator = allocators.allocator_of("cupy", False)
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         view = cython.address(reading.view)
@@ -313,9 +318,6 @@ class CuPyReader(Reader):
             view.count = attribute(array, self.size)
             view.ndim, view.shape, view.strides = 1, cython.address(view.count), cython.NULL
         return None
-
-    def code_of(self, array: Any) -> int:
-        return dtype_code(attribute(array, self.dtype))
 
 
 class CudaInterfaceReader(Reader):
@@ -385,11 +387,6 @@ def set_dtype(view: ViewPointer, dtype: Any) -> int:
     view.item_size = known[1]
     view.dtype = cython.cast(Borrowed, dtype)
     return 0
-
-
-def dtype_code(dtype: Any) -> int:
-    known = _dtypes.get(dtype)
-    return 0 if known is None else known[0]
 
 
 def set_axes(reading: ReadingPointer, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> int:

@@ -1,6 +1,6 @@
 cimport cython
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from icffi.launch.call cimport Call, Slot
 
@@ -63,11 +63,14 @@ cdef class FloatSlot(NumberSlot):
 
     cdef int fill(self, value, char* at, Call call) except -1
 
+cdef class StrSlot(Slot):
+    cdef int fill(self, value, char* at, Call call) except -1
+    cdef int fill_default(self, bytes default, char* at, Call call) except -1
+
 cdef class OptionalSlot(Slot):
     cdef Slot inner
 
     cdef int fill(self, value, char* at, Call call) except -1
-    cdef bint admits(self, uint32_t code) noexcept
 
 cdef class ItemsSlot(Slot):
     cdef Slot item
@@ -82,11 +85,9 @@ cdef class FixedSlot(ItemsSlot):
     cdef bint takes_complex
 
     cdef int fill(self, value, char* at, Call call) except -1
-    cdef bint admits(self, uint32_t code) noexcept
 
 cdef class SequenceSlot(ItemsSlot):
     cdef int fill(self, value, char* at, Call call) except -1
-    cdef bint admits(self, uint32_t code) noexcept
 
 @cython.final
 cdef class FieldSlot:

@@ -117,9 +117,7 @@ class EnumSlot(IntegerSlot):
     def __init__(self, type_: Type, label: str, dtype: np.dtype[Any]) -> None:
         IntegerSlot.__init__(self, type_, label, dtype)
         self.usual_type = python_types.class_for(type_)
-        self.values: dict[Any, int] = {}
-        for name, number in type_.values:
-            self.values[name] = self.values[python_name(name)] = self.values[number] = number
+        self.values: dict[Any, int] = type_.spellings | {number: number for _, number in type_.values}
 
     def convert(self, value: Any) -> int:
         if type(value) is self.usual_type or not self.values:  # One with no names is a typed integer.
@@ -201,6 +199,23 @@ class FloatSlot(NumberSlot):
         return self.careful.fill(value, at, call)
 
 
+class StrSlot(Slot):
+    def fill(self, value: Any, at: Bytes, call: Call) -> int:
+        if not isinstance(value, str):
+            raise ArgumentTypeError(f"takes a str, got {shown(value)}")
+        try:
+            text = value.encode()
+        except UnicodeEncodeError as error:
+            raise ArgumentValueError(f"takes text that UTF-8 can hold: {error}") from None
+        return self.fill_default(text, at, call)
+
+    def fill_default(self, default: Any, at: Bytes, call: Call) -> int:
+        storage = call.allocate(len(default) + 1)  # with a NUL
+        memcpy(storage, cython.cast(Bytes, default), len(default))
+        cython.cast(BufferDescPointer, at).len = len(default)
+        return call.link(at, storage)
+
+
 class OptionalSlot(Slot):
     def __init__(self, type_: Type, label: str, inner: Slot) -> None:
         Slot.__init__(self, type_, label)
@@ -212,9 +227,6 @@ class OptionalSlot(Slot):
             self.inner.fill(value, at, call)
             at[self.inner.size] = 1
         return 0
-
-    def admits(self, code: int) -> bool:
-        return self.inner.admits(code)
 
 
 class ItemsSlot(Slot):
@@ -299,9 +311,6 @@ class FixedSlot(ItemsSlot):
                 raise ArgumentValueError(f"takes shape {shape}, got {tuple(value.shape)}")
         return self.fill_items(items, at, call)
 
-    def admits(self, code: int) -> bool:
-        return True
-
 
 class SequenceSlot(ItemsSlot):
     """A List or a HostIn."""
@@ -312,9 +321,6 @@ class SequenceSlot(ItemsSlot):
         call.link(at, storage)
         cython.cast(BufferDescPointer, at).len = len(items)
         return self.fill_items(items, storage, call)
-
-    def admits(self, code: int) -> bool:
-        return True
 
 
 class FieldSlot:

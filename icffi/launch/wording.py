@@ -6,10 +6,20 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from icffi.abi.description import LAUNCH_KEYWORDS, Signature, Type, python_name
+import numpy as np
+
+from icffi.abi.description import LAUNCH_KEYWORDS, Parameter, Signature, Type, python_name
 from icffi.abi.shared_object import SharedObject
-from icffi.errors import ArgumentTypeError, ArgumentValueError, CudaError, Error, LoadError
-from icffi.launch.python_types import DEFAULT, has_default
+from icffi.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    CudaError,
+    Error,
+    KernelIndexError,
+    LoadError,
+    StateError,
+)
+from icffi.launch.python_types import DEFAULT, has_default, is_plain, reader_for
 from icffi.runtime.faults import cuda_error
 
 _BAD_GEOMETRY = {1, 9}  # cudaErrorInvalidValue, cudaErrorInvalidConfiguration
@@ -29,23 +39,64 @@ def inside(error: Error, step: str) -> Error:
     return error
 
 
-def refusal(error: Error, signature: Signature, parameter: str | None) -> Error:
+def refusal(error: Error, signature: Signature, parameter: str | None, progress: int = -1) -> Error:
+    """`progress` is how many parameters had passed their checks."""
     where = f" parameter {parameter}{vars(error).pop('path', '')}" if parameter else ""
+    vars(error).update(progress=progress, where=where, problem=str(error))
     error.args = (f"{signature.name}:{where} {error}\n  {signature}",)
     return error
 
 
-def mismatch(signature: Signature, names: Sequence[str], count: int, keywords: Sequence[str]) -> Error:
-    known = [*names, *LAUNCH_KEYWORDS]
+def is_refusal(error: Error) -> bool:
+    """Whether it came from checking the arguments, before anything was allocated or launched."""
+    return "progress" in vars(error)
+
+
+def inside_result(error: Error, signature: Signature, name: str) -> Error:
+    error.args = (f"{signature.name}: result {name}: {error}",)
+    return error
+
+
+def mismatch(signature: Signature, count: int, keywords: Sequence[str], made: Sequence[str] = ()) -> Error:
+    """`made` are parameters that the caller does not pass."""
+    names = [each.name for each in signature.passed if each.name not in made]
+    results = [each.name for each in signature.new_arrays if each.name not in made]
+    known, required = [*names, *results, *LAUNCH_KEYWORDS], set(names) - signature.omissible
     if unknown := [word for word in keywords if word not in known]:
         problem = f"has no parameter {unknown[0]!r}{suggestion(unknown[0], known)}"
     elif count > len(names):
-        problem = f"takes {len(names)} argument{'s' * (len(names) != 1)}, got {count}"
+        most = "at most " * (len(required) < len(names))
+        problem = f"takes {most}{len(names)} argument{'s' * (len(names) != 1)}, got {count}"
+        problem += f": leave out {results[0]}, or pass it as {results[0]}=" if results else ""
     elif twice := [word for word in keywords if word in names[:count]]:
         problem = f"got parameter {twice[0]} twice"
     else:
-        problem = f"is missing {', '.join(name for name in names[count:] if name not in keywords)}"
-    return refusal(ArgumentTypeError(problem), signature, None)
+        problem = (
+            f"is missing {', '.join(name for name in names[count:] if name in required - set(keywords))}"
+        )
+    return refusal(ArgumentTypeError(problem), signature, None, -2)
+
+
+def wrong_dtype(wanted: Sequence[str], given: object) -> Error:
+    listed = f"{', '.join(wanted[:-1])} or {wanted[-1]}" if len(wanted) > 1 else wanted[0]
+    error = ArgumentTypeError(
+        f"takes an array of {listed}, got {given}: nothing is converted, so cast it first"
+    )
+    vars(error).update(wanted=wanted[0], given=given)
+    return error
+
+
+def wrong_rank(type_: Type, least: int, given: str) -> Error:
+    count = f"{least} to {type_.length}" if type_.is_variadic else type_.length
+    shape = "" if type_.shape is None else f' ("{type_.shape}")'
+    return ArgumentValueError(f"takes {count} axes{shape}, got {given}")
+
+
+def handle_in_pipeline(signature: Signature) -> Error:
+    return StateError(
+        f"{signature.name} returns a Handle, and a pipeline would make a new object at each run: call it "
+        "first"
+    )
 
 
 def wrong_fields(struct: Type, given: dict[str, Any]) -> Error:
@@ -73,10 +124,25 @@ def overaligned(signature: Signature, parameter: str, limit: int) -> Error:
 
 
 def no_overload(name: str, refusals: list[Error]) -> Error:
-    reasons = [str(each).replace("\n", "\n  ") for each in refusals]
-    is_value = any(isinstance(each, ValueError) for each in refusals)
-    kind = ArgumentValueError if is_value else ArgumentTypeError
-    return kind("\n  ".join([f"{name}: no overload takes these arguments:", *reasons]))
+    """The reason of the member that got furthest, with every dtype that its equals would take there."""
+
+    def nearness(error: Error) -> tuple[int, bool]:
+        return vars(error).get("progress", -1), isinstance(error, ValueError)
+
+    nearest = max(refusals, key=nearness)
+    facts = vars(nearest)
+    if not is_refusal(nearest):
+        return nearest
+    equals = [vars(each) for each in refusals if nearness(each) == nearness(nearest)]
+    wanted = [each["wanted"] for each in equals if "wanted" in each and each["where"] == facts["where"]]
+    problem = (
+        wrong_dtype(list(dict.fromkeys(wanted)), facts["given"]) if "wanted" in facts else facts["problem"]
+    )
+    signature = str(nearest).rpartition("\n  ")[2]
+    nearest.args = (
+        f"{name}:{facts['where']} {problem}\n  The nearest of {len(refusals)} members: {signature}",
+    )
+    return nearest
 
 
 def no_dtype_to_choose_by(name: str, members: list[str]) -> Error:
@@ -94,6 +160,8 @@ def explainer(library: SharedObject, signature: Signature) -> Callable[[int, int
         text = f"{signature.name}: {text}"
         if kind == "refused":
             return ArgumentValueError(text)
+        if kind == "index":
+            return KernelIndexError(text)
         if kind == "exception":
             return Error(f"{signature.name} threw a C++ exception:{text.partition(':')[2]}")
         if kind == "status":
@@ -131,10 +199,11 @@ def _built_for(library: SharedObject, signature: Signature, index: int) -> str:
 
 
 def documentation(signatures: Sequence[Signature]) -> str:
-    declarations = "\n".join(signature.c_declaration for signature in signatures)
-    return (
-        f"{declarations}\n\nPython leaves out LaunchParams, and takes grid=, block=, shared_mem= and stream=."
-    )
+    declarations = "\n".join(each.c_declaration if each.is_exported else str(each) for each in signatures)
+    calling = "Python leaves out LaunchParams, and takes grid=, block=, shared_mem= and stream=."
+    if any(each.new_arrays for each in signatures):
+        calling += " A NewArray is returned, and may be passed by its name."
+    return f"{declarations}\n\n{calling}"
 
 
 class _Spelled(str):
@@ -146,9 +215,7 @@ class _Spelled(str):
 
 def python_signature(signatures: Sequence[Signature]) -> inspect.Signature:
     make = inspect.Parameter
-    passed = [
-        [each for each in signature.parameters if each.type.kind != "result"] for signature in signatures
-    ]
+    passed = [(*signature.passed, *signature.new_arrays) for signature in signatures]
     launch = [
         make(name, make.KEYWORD_ONLY, default=0 if name == "shared_mem" else None) for name in LAUNCH_KEYWORDS
     ]
@@ -156,15 +223,33 @@ def python_signature(signatures: Sequence[Signature]) -> inspect.Signature:
         return inspect.Signature(
             [make("args", make.VAR_POSITIONAL), *launch, make("keywords", make.VAR_KEYWORD)]
         )
-    parameters = [
-        make(twins[0].name, make.POSITIONAL_OR_KEYWORD, annotation=_either(str(each.type) for each in twins))
-        for twins in zip(*passed, strict=True)
-    ]
+    parameters: list[inspect.Parameter] = []
+    for twins in zip(*passed, strict=True):
+        name, is_result = twins[0].name, twins[0].type.is_new_array
+        is_omissible = is_result or all(name in each.omissible for each in signatures)
+        kind = make.KEYWORD_ONLY if is_result else make.POSITIONAL_OR_KEYWORD
+        default = _default_of(twins[0]) if is_omissible else make.empty
+        parameters.append(
+            make(name, kind, default=default, annotation=_either(str(each.type) for each in twins))
+        )
     return inspect.Signature([*parameters, *launch], return_annotation=_either(map(_returned, signatures)))
 
 
+def _default_of(parameter: Parameter) -> Any:
+    _, type_, default = parameter
+    if default is not None and type_.kind == "optional":
+        type_, default = type_.inner, default[: type_.inner.size] if default[type_.inner.size] else None
+    if default is None:
+        return None
+    if type_.kind == "str":
+        return default.decode(errors="replace")
+    if type_.name == "float":  # Its shortest digits, as the source has them.
+        return float(str(np.frombuffer(default, np.float32)[0]))
+    return reader_for(type_)(default) if is_plain(type_) else DEFAULT
+
+
 def _returned(signature: Signature) -> str:
-    results = [str(each.type.inner) for each in signature.parameters if each.type.kind == "result"]
+    results = [str(each.type if each.type.is_new_array else each.type.inner) for each in signature.returned]
     return f"tuple[{', '.join(results)}]" if len(results) > 1 else results[0] if results else "None"
 
 

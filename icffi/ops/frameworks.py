@@ -11,7 +11,10 @@ import numpy as np
 
 from icffi.abi import dtypes
 from icffi.errors import ArgumentTypeError, ArgumentValueError
-from icffi.launch.dispatch import Kernel
+from icffi.launch.allocators import PAIRS as PAIRS
+from icffi.launch.allocators import allocator_of
+from icffi.launch.allocators import numpy_dtype as numpy_dtype
+from icffi.launch.kernel import Kernel
 from icffi.launch.readers import is_instance_of
 from icffi.ops.layouts import Shape, dense_strides
 from icffi.runtime.array import DeviceArray, empty
@@ -20,7 +23,6 @@ from icffi.runtime.stream import device_state
 from icffi.runtime.tracing import refuse_torch_tracing
 
 Maker = Callable[[Any], Any]
-PAIRS = "float4_e2m1fn_x2"  # torch's dtype; the other frameworks hold such pairs as uint8
 HALVES, E4M3 = ("float16", "bfloat16"), "float8_e4m3fn"
 
 
@@ -43,11 +45,6 @@ def half_name(out_dtype: Any) -> str:
 def _name_of(dtype: np.dtype[Any]) -> str:
     """NumPy spells it out anew each time, in microseconds."""
     return dtype.name
-
-
-@cache
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    return dtypes.numpy_dtype("uint8" if name == PAIRS else name)
 
 
 class Framework:
@@ -81,23 +78,6 @@ class Framework:
         return array
 
 
-@cache
-def _torch_dtype(name: str) -> Any:
-    if not hasattr(sys.modules["torch"], name):
-        raise ArgumentTypeError(f"torch has no dtype {name}" + f": use {PAIRS}" * (name == "float4_e2m1fn"))
-    return getattr(sys.modules["torch"], name)
-
-
-@cache
-def _torch_allocator() -> tuple[Any, Any, Any]:
-    """What Inductor's code allocates with, in half of torch.empty's time; the class that it returns; and a
-    function that gives the device that it uses."""
-    torch = sys.modules["torch"]
-    allocate = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
-    current_device = int if torch.cuda.device_count() == 1 else torch.cuda.current_device
-    return allocate, allocate and torch.Tensor, current_device
-
-
 def _channels_last_strides(shape: Shape) -> Shape:
     *strides, _ = dense_strides((shape[0], *shape[2:], shape[1]))
     return strides[0], 1, *strides[1:]
@@ -106,19 +86,14 @@ def _channels_last_strides(shape: Shape) -> Shape:
 def _torch_maker(
     shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
 ) -> Maker:
-    item = _torch_dtype(dtype)
-
-    def make(like: Any) -> Any:
-        if is_channels_last:
-            return like.new_empty_strided(shape, _channels_last_strides(shape))
-        return like.new_empty(shape, dtype=item)
-
-    if kind == KINDS["cuda"]:
-        allocate, made, current_device = _torch_allocator()
-        if like_type is made:
-            strides = _channels_last_strides(shape) if is_channels_last else dense_strides(shape)
-            return lambda like: allocate(shape, strides, item) if current_device() == device else make(like)
-    return make
+    allocator = allocator_of("torch", kind != KINDS["cuda"])
+    item = allocator.dtype_for(dtype)
+    if kind == KINDS["cuda"] and like_type is sys.modules["torch"].Tensor:
+        strides = _channels_last_strides(shape) if is_channels_last else dense_strides(shape)
+        return lambda _: allocator.new_strided(shape, strides, dtype, device)
+    if is_channels_last:
+        return lambda like: like.new_empty_strided(shape, _channels_last_strides(shape))
+    return lambda like: like.new_empty(shape, dtype=item)
 
 
 class Torch(Framework):
@@ -146,19 +121,12 @@ class CuPy(Framework):
     def maker(
         shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
     ) -> Maker:
-        cupy, item = sys.modules["cupy"], numpy_dtype(dtype)
+        allocator = allocator_of("cupy", False)
         held = (shape[0], *shape[2:], shape[1]) if is_channels_last else shape
         order = (0, len(shape) - 1, *range(1, len(shape) - 1)) if is_channels_last else None
 
         def make(like: Any) -> Any:
-            try:
-                if cupy.cuda.runtime.getDevice() == device:
-                    made = cupy.ndarray(held, item)
-                else:
-                    with like.device:
-                        made = cupy.ndarray(held, item)
-            except ValueError as error:
-                raise ArgumentTypeError(f"CuPy cannot hold {dtype}: {error}") from error
+            made = allocator.new(held, dtype, device, None)
             return made if order is None else made.transpose(order)
 
         return make

@@ -7,18 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
+from icffi.launch.allocators import dense_strides as dense_strides
 
 Shape = tuple[int, ...]
 Layout = dict[str, Any]
 MOST_AXES = 8
-
-
-def dense_strides(shape: Shape) -> Shape:
-    strides, step = [], 1
-    for extent in reversed(shape):
-        strides.append(step)
-        step *= max(extent, 1)
-    return tuple(reversed(strides))
 
 
 def is_integer(value: Any) -> bool:

@@ -6,7 +6,7 @@ from functools import cache
 
 from icffi import paths
 from icffi.errors import ArgumentTypeError
-from icffi.launch.dispatch import Kernel
+from icffi.launch.kernel import Kernel
 from icffi.launch.library import Library
 from icffi.launch.loading import load
 

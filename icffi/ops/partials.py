@@ -61,8 +61,9 @@ def partial_plan(whole: Plan, positions: tuple[int, ...], spans: tuple[int, ...]
     if known is not None:
         return known
     plan = Plan.__new__(Plan)
-    plan.signature, plan.wrapper, plan.results = whole.signature, whole.wrapper, whole.results
-    plan.frame_bytes, plan.count = whole.frame_bytes, 1 + len(positions)
+    plan.signature, plan.wrapper, plan.returned = whole.signature, whole.wrapper, []
+    plan.frame_bytes, plan.needs_uses = whole.frame_bytes, whole.needs_uses
+    plan.count = plan.positional = plan.required = 1 + len(positions)
     slots: list[Slot] = [ValuesSlot()]
     plan.places[0].offset = cython.sizeof(IcffiLaunchParams)
     for position in positions:

@@ -1,7 +1,8 @@
 cimport cython
 from cpython.ref cimport PyObject
 
-from icffi.launch.dispatch cimport Kernel, Plan
+from icffi.launch.dispatch cimport Plan
+from icffi.launch.kernel cimport Kernel
 from icffi.ops.operands cimport Operand
 from icffi.ops.signatures cimport MOST_ARRAYS, Signature
 

@@ -18,7 +18,8 @@ from cython.cimports.icffi.ops.partials import converted, partial_plan
 from cython.cimports.icffi.ops.signatures import MOST_ARRAYS, signature_of
 from cython.cimports.icffi.runtime.stream import recorder as open_pipeline
 
-from icffi.launch.dispatch import Kernel, Plan
+from icffi.launch.dispatch import Plan
+from icffi.launch.kernel import Kernel
 from icffi.ops.frameworks import JAX, Maker, framework_of
 from icffi.ops.operands import Operand
 from icffi.ops.signatures import Signature

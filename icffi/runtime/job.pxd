@@ -28,7 +28,7 @@ cdef class Job:
     cdef Delivery delivery
     cdef object failure
     cdef bint was_waited_for
-    cdef object result
+    cdef object result, convert
     cdef object __weakref__
 
 # In C, since a module's globals are cleared at exit before its last jobs go.

@@ -83,6 +83,7 @@ class Job:
         failure: Error | None
         was_waited_for: bool
         result: Any
+        convert: Any  # gives `result` its final form, once the work has ended
 
     def __init__(self) -> None:
         raise StateError("a Job comes from kernel.submit() or pipeline.submit()")
@@ -124,6 +125,8 @@ class Job:
             self.failure = self.delivery.failure
         if self.failure is not None:
             raise self.failure
+        if (convert := self.convert) is not None:
+            self.result, self.convert = convert(self.result), None
         return self.result
 
 

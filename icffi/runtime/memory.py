@@ -16,7 +16,7 @@ from icffi.errors import ArgumentValueError, CudaError
 from icffi.runtime import reaper
 from icffi.runtime.stream import Stream, free_all_spare
 
-FREED = "the array has been freed"
+FREED = "the array has been freed, or the handle closed"
 
 
 # The collector would clear its streams before the release needs them. Cython ignores these in a .pxd.

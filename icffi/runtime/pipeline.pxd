@@ -21,6 +21,7 @@ cdef class Pipeline(Work):
     cdef public object result, read_result
     cdef object __weakref__
 
+    cpdef record_one(self, Work work, Stream stream, bound_stream)
     @cython.locals(work=Work, use=Use, kept=Use, distinct=dict, uses=list)
     cdef int build(self) except -1
     cdef int enqueue_untraced(self, size_t stream) except -1

@@ -75,14 +75,17 @@ class Pipeline(Work):
 
     def add_work(self, work: Work, stream: Stream) -> None:
         self.adopt(stream)
+        self.rehearse(work, stream)
         assert self.watch is not None
         self.watch.note_work(work.uses, stream.state)
-        # A dry run, so that a wrapper's refusal comes from the line that it is about.
+        self.recording.add_work(work, stream)
+
+    def rehearse(self, work: Work, stream: Stream) -> None:
+        """A dry run, so that a wrapper's refusal comes from the line that it is about."""
         check = plan(work.uses)
         if check is not None:
             check.place(stream.state)
         self.recording.check(work, stream.state)
-        self.recording.add_work(work, stream)
 
     def add_event(self, event: Event, stream: int) -> None:
         self.recording.add_event(event, stream)
@@ -101,6 +104,8 @@ class Pipeline(Work):
         """What Kernel.bind does."""
         self.bound_stream = bound_stream
         self.adopt(stream)
+        if work.adds_uses:
+            self.rehearse(work, stream)
         self.recording.add_work(work, stream)
         self.build()
         return self

@@ -25,7 +25,7 @@ cdef class Region:
 
 @cython.final
 cdef class Staging:
-    cdef list regions, spans
+    cdef list regions, spans, in_place
 
     @cython.locals(span=tuple, own=Claim)
     cdef Claim claim(self, Stream stream)
@@ -48,7 +48,7 @@ cdef class Staging:
 
 @cython.locals(region=Region)
 cdef Region region_of(Use use)
-@cython.locals(use=Use, end=size_t, cluster=list, staging=Staging, hosts=list)
+@cython.locals(use=Use, end=size_t, other=Use, cluster=list, staging=Staging, hosts=list)
 cpdef Staging plan(list uses, bint spans_calls=*)
 @cython.locals(use=Use, other=Use, run=Region, region=Region, views=dict)
 cdef list split(list cluster, bint spans_calls)

@@ -116,17 +116,32 @@ def plan(uses: list[Use], spans_calls: bool = False) -> Staging | None:
         return None
     hosts.sort()
     staging = Staging.__new__(Staging)
-    staging.regions, staging.spans = [], []
+    staging.regions, staging.spans, staging.in_place = [], [], []
     cluster: list[Use] = []
     end = 0
     for use in hosts:
+        # The work may go on reading an array that is in place, so later work must wait as for a write.
+        staging.spans.append((use.address, use.address + use.nbytes, use.writes or use.is_in_place))
+        if use.is_in_place:
+            staging.in_place.append(use)
+            continue
         if use.address >= end and cluster:
             staging.regions += split(cluster, spans_calls)
             cluster = []
         cluster.append(use)
-        staging.spans.append((use.address, use.address + use.nbytes, use.writes))
         end = max(end, use.address + use.nbytes)
     staging.regions += split(cluster, spans_calls)
+    for use in staging.in_place:
+        for other in hosts:
+            if (
+                not other.is_in_place
+                and (use.writes or other.writes)
+                and np.shares_memory(use.host, other.host)
+            ):
+                raise ArgumentValueError(
+                    f"{use.label}: it is used in place, but shares elements with {other.label}, which is "
+                    "staged, and one of them is written: pass a copy"
+                )
     if spans_calls:
         staging.spans = list(set(staging.spans))
     return staging
@@ -182,6 +197,7 @@ def view_key(use: Use) -> object:
 class Staging:
     if TYPE_CHECKING:
         regions: list[Region]
+        in_place: list[Use]
         spans: list[Span]
 
     def claim(self, stream: Stream) -> Claim:
@@ -208,6 +224,8 @@ class Staging:
             for use in region.uses:
                 if use.writes or not outputs_only:
                     use.check_host_unchanged()
+        for use in self.in_place:
+            use.check_host_unchanged()
         return 0
 
     def upload(self) -> None:

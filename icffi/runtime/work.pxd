@@ -22,7 +22,7 @@ cdef class Use:
     cdef readonly str label
     cdef readonly size_t address, nbytes, origin, at
     cdef readonly bint reads, writes
-    cdef bint is_dense, has_stream
+    cdef bint is_dense, is_in_place, has_stream
     cdef int alignment
     cdef size_t stream
     cdef Memory memory
@@ -40,6 +40,7 @@ cdef class Use:
 cdef class Work:
     cdef readonly list uses
     cdef object library
+    cdef bint adds_uses
 
     cpdef enqueue(self, size_t stream)
     @cython.locals(use=Use)

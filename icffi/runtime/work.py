@@ -65,6 +65,7 @@ class Use:
         host: Any  # a NumPy view, if it has to be staged
         host_layout: int  # a hash of that view's address, dtype, shape and strides
         is_dense: bool
+        is_in_place: bool  # a host array that the work uses where it lies
         memory: Memory | None  # if icffi tracks its streams
         framework: Framework | None
         has_stream: bool  # if its framework has one
@@ -166,6 +167,7 @@ class Work:
 
     if TYPE_CHECKING:
         uses: list[Use]
+        adds_uses: bool  # when it is first enqueued
         library: object  # whose layout `assert_layout` checks; set on work that is kept
 
     def enqueue(self, stream: int) -> None:
@@ -215,18 +217,19 @@ class Work:
             stream.follow(other)
         # After those, since following a capturing stream draws this one into the capture.
         is_captured = stream.is_capturing()
-        must_hold, is_tracked = bool(others), False
         for use in self.uses:
-            must_hold |= use.lease is not None
             if use.memory is not None:
-                is_tracked = True
                 use.memory.claim(stream, use.writes)
-        if is_captured:
-            self.hand_to_graph(stream)
         try:
             self.enqueue(stream.handle)
         finally:  # A wrapper may fail with some of its work already queued.
-            if is_tracked and not stream.is_durable and not is_captured:
+            must_hold, is_tracked = bool(others), False
+            for use in self.uses:
+                must_hold |= use.lease is not None
+                is_tracked |= use.memory is not None
+            if is_captured:
+                self.hand_to_graph(stream)
+            elif is_tracked and not stream.is_durable:
                 stream.mark()
             for other in others:
                 # Following a capturing stream that it did not start would draw it into the capture.

@@ -99,7 +99,7 @@ def test_torch_views(torch, tensors):
 def test_an_input_that_requires_grad_is_refused(torch, tensors):
     x, w = tensors[0], torch.nn.Parameter(tensors[1])
     for call in lambda: ops.rms_norm(x, w), lambda: ops.add(w, w), lambda: ops.relu(w):
-        with pytest.raises(ArgumentValueError, match="requires grad.*detach"):
+        with pytest.raises(ArgumentValueError, match=r"requires grad.*detach"):
             call()
         with torch.no_grad():
             assert not call().requires_grad

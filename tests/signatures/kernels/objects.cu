@@ -131,3 +131,8 @@ ICFFI_KERNEL(through_scratch)(LaunchParams p, In<float> x, Out<float> y, uint64_
   ICFFI_TRY(launch(cover_strided(p, x.len), scale_kernel, x, doubled, 2.0f));
   return launch(cover_strided(p, x.len), scale_kernel, In<float>{doubled.ptr, x.len}, y, 3.0f);
 }
+
+ICFFI_KERNEL(large_scratch)(LaunchParams p, InArray<float, "n"> x, uint64_t spare, NewArray<float, "n"> y) {
+  uint64_t address;
+  return icffi_through_scratch(p, x, y, spare, {&address});
+}

@@ -1,0 +1,49 @@
+cimport cython
+from cpython.ref cimport PyObject
+from libc.stdint cimport uint64_t
+
+from icffi.abi.c_types cimport View
+from icffi.launch.handle cimport Handle
+from icffi.launch.readers cimport Reader, Reading
+from icffi.runtime.array cimport Resident
+
+cdef enum:
+    MOST_BRANCHES = 32
+    MOST_LITERALS = 16
+    MOST_DEPTH = 8
+
+cdef struct Literal:
+    int axis  # from the end if negative
+    long size
+
+@cython.final
+cdef class Choice:
+    cdef readonly tuple members
+    cdef readonly bint has_raw_buffer
+    cdef list signatures, givens, children, types
+    cdef tuple names
+    cdef Py_ssize_t position
+    cdef uint64_t keys[MOST_BRANCHES]
+    cdef Literal literals[MOST_LITERALS]
+    cdef int literal_count
+    cdef object last_type
+    cdef Reader last_reader
+
+    @cython.locals(key=uint64_t, index=Py_ssize_t, child=Choice)
+    cdef Choice follow(self, value)
+    @cython.locals(reader=Reader)
+    cdef uint64_t key_of(self, value, int depth, list given) except 0
+    @cython.locals(key=uint64_t, layout=uint64_t, index=int, axis=int, last=int)
+    cdef uint64_t key_of_array(self, View* view, int depth, list given) except 0
+
+@cython.final
+cdef class Chooser:
+    cdef list signatures
+    cdef dict roots
+    cdef Choice last_root
+
+    @cython.locals(choice=Choice)
+    cdef Choice choose(self, PyObject** args, Py_ssize_t count, tuple names)
+
+cdef dict _plain_types
+cdef object _LaunchParams

@@ -1,0 +1,170 @@
+# cython: annotation_typing=False, infer_types=True
+"""Chooses the member of an overload set or a generic, by a tree that grows as calls come.
+
+Each node looks at one argument that tells the remaining members apart, and abi/ranking.py says what follows.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import TYPE_CHECKING, Any
+
+import cython
+from cython.cimports.icffi.abi.c_types import HOST, Borrowed, Objects, ViewPointer
+from cython.cimports.icffi.launch.readers import Reading, known_reader, reader_for, start_reading
+from cython.cimports.icffi.launch.shape_match import as_tuple
+
+from icffi.abi import mirror, ranking
+from icffi.abi.ranking import ANY, Given
+from icffi.abi.signature import LAUNCH_KEYWORDS, Signature
+from icffi.errors import Error
+from icffi.launch.handle import Handle
+from icffi.launch.tensor_map import TensorMap
+from icffi.runtime.array import Resident
+
+if TYPE_CHECKING:
+    from cython.cimports.icffi.launch.overloads import MOST_BRANCHES, MOST_DEPTH, MOST_LITERALS
+
+MOST_FORMS = 256
+_LAYOUTS = "contiguous", "rows", "strided"
+_LaunchParams = mirror.LaunchParams
+# What is known of an argument from its type alone.
+_plain_types: dict[type, Given] = {mirror.BufferDesc: Given("raw"), TensorMap: Given("tensor_map")}
+
+
+class Choice:
+    """The members that may take a call, best first, given the arguments that have been looked at."""
+
+    if TYPE_CHECKING:
+        keys: Any
+        literals: Any
+        last_reader: Any
+
+    def __init__(self, signatures: list[Signature], names: tuple[str, ...], givens: list[Given]) -> None:
+        """`givens` has the positional arguments, then the keywords' values."""
+        self.signatures, self.names, self.givens = signatures, names, givens
+        self.children: list[Choice] = []
+        self.types: list[type] = []  # A key may be a type's address.
+        self.last_type: Any = None
+        count = len(givens) - len(names)
+        keywords = [(name, count + at) for at, name in enumerate(names) if name not in LAUNCH_KEYWORDS]
+        self.members = tuple(
+            ranking.ranked(signatures, givens[:count], [(name, givens[at]) for name, at in keywords])
+        )
+        self.has_raw_buffer = len(self.members) > 1 and Given("raw") in givens
+        # The next argument to look at is the first for which the members declare different types.
+        types: dict[int, set[Any]] = {}
+        for member in self.members:
+            for parameter, at in ranking.assign(signatures[member], range(count), keywords) or ():
+                types.setdefault(at, set()).add(parameter.type)
+        self.position = min([at for at in types if len(types[at]) > 1 and givens[at] is ANY], default=-1)
+        literals = {each for type_ in types.get(self.position, ()) for each in ranking.fixed_sizes(type_)}
+        self.literal_count = len(literals) if len(literals) <= MOST_LITERALS else 0
+        for index, (axis, size) in enumerate(literals if self.literal_count else ()):
+            self.literals[index].axis, self.literals[index].size = axis, size
+
+    def follow(self, value: Any) -> Choice:
+        key = self.key_of(value, 0, None)
+        for index in range(len(self.children)):
+            if self.keys[index] == key:
+                return self.children[index]
+        given: list[Given] = []
+        key = self.key_of(value, 0, given)
+        givens = [*self.givens[: self.position], *given, *self.givens[self.position + 1 :]]
+        child = Choice(self.signatures, self.names, givens)
+        if len(self.children) == MOST_BRANCHES:
+            self.children, self.types = [], []
+        self.keys[len(self.children)] = key
+        self.children.append(child)
+        self.types.append(type(value))
+        return child
+
+    def key_of(self, value: Any, depth: int, given: list[Given] | None) -> int:
+        """Two values have one key only if the ranking cannot tell them apart. Appends to `given`, if any."""
+        if isinstance(value, Resident):
+            return self.key_of_array(cython.address(cython.cast(Resident, value).view), depth, given)
+        if isinstance(value, list | tuple | range) and depth < MOST_DEPTH:
+            key = self.key_of(value[0], depth + 1, given) if value else 1
+            if given is not None:
+                given.append(Given("sequence", item=given.pop() if value else None))
+            return key + (cython.cast(cython.ulonglong, 1) << 58)
+        if type(value) is Handle:
+            if given is not None:
+                given.append(Given("handle", name=cython.cast(Handle, value).type.name))
+            return id(cython.cast(Handle, value).type)
+        reader = self.last_reader if type(value) is self.last_type else array_reader(value)
+        if reader is not None:
+            if reader.is_quick:
+                self.last_type, self.last_reader = type(value), reader
+            reading = cython.declare(Reading)
+            start_reading(cython.address(reading), 0, False)
+            try:
+                _keeper = reader.glance(value, cython.address(reading))
+                return self.key_of_array(cython.address(reading.view), depth, given)
+            except Error:  # Each member will meet it again, and knows the parameter's name.
+                pass
+        if given is not None:
+            given.append(_plain_types.get(type(value)) or Given("object"))
+        class_ = type(value)
+        return cython.cast(cython.size_t, cython.cast(Borrowed, class_))
+
+    def key_of_array(self, view: ViewPointer, depth: int, given: list[Given] | None) -> int:
+        last = view.ndim - 1
+        layout = 0
+        if view.strides and view.kind != HOST:  # A host array is staged contiguous.
+            layout = 1 if view.shape[last] == 1 or view.strides[last] == 1 else 2
+        key = view.code | cython.cast(cython.ulonglong, view.ndim) << 32 | layout << 38
+        for index in range(0 if depth else self.literal_count):
+            axis = self.literals[index].axis
+            axis += view.ndim if axis < 0 else 0
+            if 0 <= axis <= last and view.shape[axis] == self.literals[index].size:
+                key |= cython.cast(cython.ulonglong, 1) << (40 + index)
+        if given is not None:
+            shape = as_tuple(view.shape, view.ndim) if self.literal_count and not depth else None
+            given.append(Given("array", view.code, view.ndim, layout=_LAYOUTS[layout], shape=shape))
+        return cython.cast(cython.ulonglong, key | cython.cast(cython.ulonglong, 1) << 57)
+
+
+def array_reader(value: Any) -> Any:
+    """None for what is no array."""
+    if type(value) in _plain_types:
+        return None
+    reader = known_reader(value)
+    if reader is None and not isinstance(value, ctypes.Structure):
+        try:
+            return reader_for(value)
+        except Error:
+            pass
+    # Another instance may have a __cuda_array_interface__ of its own.
+    plain = ranking.given_for(type(value))
+    if reader is None and (
+        plain.kind != "object" or type(value) is dict or hasattr(value, "__dataclass_fields__")
+    ):
+        _plain_types[type(value)] = plain
+    return reader
+
+
+class Chooser:
+    def __init__(self, signatures: list[Signature]) -> None:
+        self.signatures = signatures
+        self.roots: dict[tuple[int, tuple[str, ...]], Choice] = {}  # by a call's count and keywords
+        self.last_root: Choice | None = None
+
+    def choose(self, args: Objects, count: int, names: Any) -> Choice:
+        if count and type(cython.cast(object, args[0])) is _LaunchParams:
+            args += 1
+            count -= 1
+        names = () if names is None else names
+        choice = self.last_root
+        if choice is None or choice.names is not names or len(choice.givens) != count + len(names):
+            choice = self.roots.get((count, names))
+            if choice is None:
+                if len(self.roots) >= MOST_FORMS:
+                    self.roots.clear()
+                choice = self.roots[count, names] = Choice(
+                    self.signatures, names, [ANY] * (count + len(names))
+                )
+            choice.names, self.last_root = names, choice
+        while choice.position >= 0:
+            choice = choice.follow(cython.cast(object, args[choice.position]))
+        return choice
