@@ -79,10 +79,13 @@ def test_an_overload_set_takes_each_float_from_each_library(lib, request, source
 
 
 def test_an_overload_set_converts_nothing(cpu_lib):
-    with pytest.raises(icffi.ArgumentTypeError, match="widen: no overload") as refusal:
+    with pytest.raises(
+        icffi.ArgumentTypeError, match=r"widen: parameter x .* float32, float16, .*got float64"
+    ):
         cpu_lib.widen(np.zeros(3), floats(3))
-    assert all(name in str(refusal.value) for name in cpu_lib.description.overloads["widen"])
-    with pytest.raises(icffi.ArgumentTypeError, match="widen_f16: parameter y takes an array of float32"):
+    with pytest.raises(
+        icffi.ArgumentTypeError, match=r"parameter y takes an array of float32.*\n.*widen_f16"
+    ):
         cpu_lib.widen(icffi.zeros(3, "float16"), np.zeros(3))
 
 
