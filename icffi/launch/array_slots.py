@@ -295,14 +295,13 @@ class TensorSlot(ArraySlot):
 
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
         ArraySlot.fill(self, value, at, call)
-        return 0 if self.pattern is None else call.shaped.add(self.pattern, at)
+        return 0 if self.pattern is None else call.shaped.add(cython.cast(Borrowed, self.pattern), at)
 
     def write(self, view: ViewPointer, at: Bytes) -> int:
         lanes = self.lanes_for(view)
         if not self.least_rank <= view.ndim <= self.room or (lanes != 1 and not view.ndim):
             raise wording.wrong_rank(self.type, self.least_rank, shape_and_strides(view))
         if self.is_variadic:
-            memset(at, 0, self.size)
             cython.cast(Extents, at + self.size)[-1] = view.ndim
         cython.cast(Addresses, at)[0] = view.address
         shape = cython.cast(Extents, at) + 1

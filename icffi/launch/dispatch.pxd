@@ -37,10 +37,14 @@ cdef class Plan:
     cdef bint needs_uses, makes_handles
     cdef Call idle_call
     cdef Place places[MOST_ARGUMENTS]
+    cdef tuple last_names
+    cdef Py_ssize_t last_count
+    cdef short last_positions[MOST_ARGUMENTS + 4]
 
+    @cython.locals(index=Py_ssize_t, position=Py_ssize_t, is_known=bint)
     cdef int arrange(self, PyObject** args, Py_ssize_t count, tuple names, PyObject** room, Arguments* arguments) except -1
-    @cython.locals(index=Py_ssize_t, position=Py_ssize_t)
-    cdef bint match(self, Py_ssize_t count, tuple names, PyObject** room, Arguments* arguments) except -1
+    @cython.locals(index=Py_ssize_t, position=Py_ssize_t, missing=Py_ssize_t)
+    cdef bint match(self, Py_ssize_t count, tuple names) except -1
     @cython.locals(call=Call)
     cdef Call new_call(self)
     @cython.locals(index=Py_ssize_t, at=Py_ssize_t, position=Py_ssize_t, is_given=bint)

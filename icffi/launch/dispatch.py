@@ -1,4 +1,4 @@
-# cython: annotation_typing=False, infer_types=True
+# cython: annotation_typing=False, infer_types=True, boundscheck=False
 """The dispatcher. A call fills a frame on the stack through its kernel's plan, and runs the wrapper."""
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from cython.cimports.icffi.runtime.current_streams import is_undisturbed
 from cython.cimports.icffi.runtime.job import perform, start_job
 from cython.cimports.icffi.runtime.staging import plan as plan_staging
 from cython.cimports.icffi.runtime.stream import current_scope
-from cython.cimports.libc.string import memcpy, memset
+from cython.cimports.libc.string import memset
 
 from icffi.abi import mirror
 from icffi.abi.shared_object import SharedObject
@@ -44,6 +44,9 @@ class Plan:
 
     if TYPE_CHECKING:
         places: Any
+        last_names: Any
+        last_count: int
+        last_positions: Any
         required: int  # how many of the first parameters hold all that have no default
 
     def __init__(self, library: SharedObject, signature: Signature, takes_host_arrays: bool) -> None:
@@ -85,28 +88,38 @@ class Plan:
         arguments.values, arguments.count = args, count
         if names is None and self.required <= count <= self.positional:
             return 0
-        if names is None or count > self.positional or not self.match(count, names, room, arguments):
+        is_known = names is not None and names is self.last_names and count == self.last_count
+        if not is_known and not self.match(count, names):
             raise wording.mismatch(self.signature, count, names or ())
-        return 0
-
-    def match(self, count: int, names: Any, room: Objects, arguments: ArgumentsPointer) -> bool:
-        args = arguments.values
-        memcpy(room, args, count * cython.sizeof(Borrowed))
-        memset(room + count, 0, (self.count - count) * cython.sizeof(Borrowed))
+        for index in range(self.count):
+            room[index] = args[index] if index < count else cython.NULL
         arguments.values, arguments.count = room, self.count
         for index in range(len(names)):
-            position = self.positions.get(names[index], -5)
+            position = self.last_positions[index]
+            if 0 <= position < self.positional:
+                room[position] = args[count + index]
+            elif args[count + index] != cython.cast(Borrowed, None):
+                (room + position if position >= 0 else cython.address(arguments.grid) - 1 - position)[0] = (
+                    args[count + index]
+                )
+        return 0
+
+    def match(self, count: int, names: Any) -> bool:
+        """Finds each keyword's parameter. A line of code passes the same tuple of names at every call."""
+        self.last_count = -1
+        if names is None or count > self.positional or len(names) > len(self.positions):
+            return False
+        missing = 0
+        for index in range(count, self.required):
+            missing += self.places[index].is_required
+        for index in range(len(names)):
+            position = self.last_positions[index] = self.positions.get(names[index], -5)
             if position == -5 or 0 <= position < count:
                 return False
-            if 0 <= position < self.positional or cython.cast(object, args[count + index]) is not None:
-                if position >= 0:
-                    room[position] = args[count + index]
-                else:
-                    cython.address(arguments.grid)[-1 - position] = args[count + index]
-        for index in range(count, self.required):  # A generator would need a closure.
-            if not room[index] and self.places[index].is_required:
-                return False
-        return True
+            missing -= position >= 0 and self.places[position].is_required
+        if not missing:
+            self.last_names, self.last_count = names, count
+        return not missing
 
     def new_call(self) -> Call:
         call = Call.__new__(Call)

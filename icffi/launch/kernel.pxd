@@ -2,7 +2,7 @@ cimport cython
 from cpython.ref cimport PyObject
 
 from icffi.launch.dispatch cimport Mode, Plan
-from icffi.launch.overloads cimport Choice, Chooser
+from icffi.launch.overloads cimport Chooser
 from icffi.runtime.job cimport Job
 
 cdef extern from "Python.h":
@@ -25,7 +25,7 @@ cdef class Kernel:
     cdef dict __dict__
     cdef object __weakref__
 
-    @cython.locals(choice=Choice, best=Plan)
+    @cython.locals(best=Py_ssize_t)
     cdef object dispatch(self, PyObject** args, Py_ssize_t count, tuple names, Mode mode)
     @cython.locals(plan=Plan)
     cdef Plan check_each(self, PyObject** args, Py_ssize_t count, tuple names)

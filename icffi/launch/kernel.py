@@ -1,4 +1,4 @@
-# cython: annotation_typing=False, infer_types=True
+# cython: annotation_typing=False, infer_types=True, boundscheck=False
 """Kernel: what a Library holds under each name."""
 
 from __future__ import annotations
@@ -84,11 +84,10 @@ class Kernel:
     def dispatch(self, args: Objects, count: int, names: Any, mode: Mode) -> Any:
         if self.only is not None:
             return self.only.dispatch(args, count, names, mode)
-        choice = self.chooser.choose(args, count, names)
-        if choice.members and not choice.has_raw_buffer:
-            best = self.plans[choice.members[0]]
+        best = self.chooser.choose(args, count, names).best
+        if best >= 0:
             try:
-                return best.dispatch(args, count, names, mode)
+                return cython.cast(Plan, self.plans[best]).dispatch(args, count, names, mode)
             except Error as error:
                 if not wording.is_refusal(error):
                     raise

@@ -19,19 +19,20 @@ cdef struct Literal:
 @cython.final
 cdef class Choice:
     cdef readonly tuple members
-    cdef readonly bint has_raw_buffer
     cdef list signatures, givens, children, types
     cdef tuple names
-    cdef Py_ssize_t position
+    cdef Py_ssize_t position, best
+    cdef int branches
     cdef uint64_t keys[MOST_BRANCHES]
     cdef Literal literals[MOST_LITERALS]
     cdef int literal_count
     cdef object last_type
     cdef Reader last_reader
 
-    @cython.locals(key=uint64_t, index=Py_ssize_t, child=Choice)
-    cdef Choice follow(self, value)
-    @cython.locals(reader=Reader)
+    @cython.locals(key=uint64_t, child=Choice)
+    cdef Choice grow(self, value)
+    cdef uint64_t key_of_foreign(self, value, Reader reader, int depth, list given) except? 0
+    @cython.locals(reader=Reader, key=uint64_t)
     cdef uint64_t key_of(self, value, int depth, list given) except 0
     @cython.locals(key=uint64_t, layout=uint64_t, index=int, axis=int, last=int)
     cdef uint64_t key_of_array(self, View* view, int depth, list given) except 0
@@ -41,8 +42,12 @@ cdef class Chooser:
     cdef list signatures
     cdef dict roots
     cdef Choice last_root
+    cdef tuple last_names
+    cdef Py_ssize_t last_count
 
     @cython.locals(choice=Choice)
+    cdef int find_root(self, Py_ssize_t count, tuple names) except -1
+    @cython.locals(choice=Choice, key=uint64_t, index=int)
     cdef Choice choose(self, PyObject** args, Py_ssize_t count, tuple names)
 
 cdef dict _plain_types

@@ -1,4 +1,4 @@
-# cython: annotation_typing=False, infer_types=True
+# cython: annotation_typing=False, infer_types=True, boundscheck=False
 """Chooses the member of an overload set or a generic, by a tree that grows as calls come.
 
 Each node looks at one argument that tells the remaining members apart, and abi/ranking.py says what follows.
@@ -19,6 +19,7 @@ from icffi.abi.ranking import ANY, Given
 from icffi.abi.signature import LAUNCH_KEYWORDS, Signature
 from icffi.errors import Error
 from icffi.launch.handle import Handle
+from icffi.launch.readers import Reader
 from icffi.launch.tensor_map import TensorMap
 from icffi.runtime.array import Resident
 
@@ -46,12 +47,15 @@ class Choice:
         self.children: list[Choice] = []
         self.types: list[type] = []  # A key may be a type's address.
         self.last_type: Any = None
+        self.branches = 0
         count = len(givens) - len(names)
         keywords = [(name, count + at) for at, name in enumerate(names) if name not in LAUNCH_KEYWORDS]
         self.members = tuple(
             ranking.ranked(signatures, givens[:count], [(name, givens[at]) for name, at in keywords])
         )
-        self.has_raw_buffer = len(self.members) > 1 and Given("raw") in givens
+        # -1 if all must be checked: a BufferDesc may fit several, and is then refused.
+        is_ambiguous = len(self.members) > 1 and Given("raw") in givens
+        self.best = -1 if is_ambiguous or not self.members else self.members[0]
         # The next argument to look at is the first for which the members declare different types.
         types: dict[int, set[Any]] = {}
         for member in self.members:
@@ -63,18 +67,15 @@ class Choice:
         for index, (axis, size) in enumerate(literals if self.literal_count else ()):
             self.literals[index].axis, self.literals[index].size = axis, size
 
-    def follow(self, value: Any) -> Choice:
-        key = self.key_of(value, 0, None)
-        for index in range(len(self.children)):
-            if self.keys[index] == key:
-                return self.children[index]
+    def grow(self, value: Any) -> Choice:
         given: list[Given] = []
         key = self.key_of(value, 0, given)
         givens = [*self.givens[: self.position], *given, *self.givens[self.position + 1 :]]
         child = Choice(self.signatures, self.names, givens)
-        if len(self.children) == MOST_BRANCHES:
-            self.children, self.types = [], []
-        self.keys[len(self.children)] = key
+        if self.branches == MOST_BRANCHES:
+            self.branches, self.children, self.types = 0, [], []
+        self.keys[self.branches] = key
+        self.branches += 1
         self.children.append(child)
         self.types.append(type(value))
         return child
@@ -83,7 +84,11 @@ class Choice:
         """Two values have one key only if the ranking cannot tell them apart. Appends to `given`, if any."""
         if isinstance(value, Resident):
             return self.key_of_array(cython.address(cython.cast(Resident, value).view), depth, given)
-        if isinstance(value, list | tuple | range) and depth < MOST_DEPTH:
+        if type(value) is self.last_type and (
+            key := self.key_of_foreign(value, self.last_reader, depth, given)
+        ):
+            return key
+        if isinstance(value, (list, tuple, range)) and depth < MOST_DEPTH:
             key = self.key_of(value[0], depth + 1, given) if value else 1
             if given is not None:
                 given.append(Given("sequence", item=given.pop() if value else None))
@@ -92,21 +97,25 @@ class Choice:
             if given is not None:
                 given.append(Given("handle", name=cython.cast(Handle, value).type.name))
             return id(cython.cast(Handle, value).type)
-        reader = self.last_reader if type(value) is self.last_type else array_reader(value)
-        if reader is not None:
-            if reader.is_quick:
-                self.last_type, self.last_reader = type(value), reader
-            reading = cython.declare(Reading)
-            start_reading(cython.address(reading), 0, False)
-            try:
-                _keeper = reader.glance(value, cython.address(reading))
-                return self.key_of_array(cython.address(reading.view), depth, given)
-            except Error:  # Each member will meet it again, and knows the parameter's name.
-                pass
+        reader = array_reader(value)
+        if reader is not None and reader.is_quick:
+            self.last_type, self.last_reader = type(value), reader
+        if reader is not None and (key := self.key_of_foreign(value, reader, depth, given)):
+            return key
         if given is not None:
             given.append(_plain_types.get(type(value)) or Given("object"))
         class_ = type(value)
         return cython.cast(cython.size_t, cython.cast(Borrowed, class_))
+
+    def key_of_foreign(self, value: Any, reader: Reader, depth: int, given: list[Given] | None) -> int:
+        """0 if it cannot be read. Each member will meet that again, and knows the parameter's name."""
+        reading = cython.declare(Reading)
+        start_reading(cython.address(reading), 0, False)
+        try:
+            _keeper = reader.glance(value, cython.address(reading))
+        except Error:
+            return 0
+        return self.key_of_array(cython.address(reading.view), depth, given)
 
     def key_of_array(self, view: ViewPointer, depth: int, given: list[Given] | None) -> int:
         last = view.ndim - 1
@@ -148,23 +157,34 @@ class Chooser:
     def __init__(self, signatures: list[Signature]) -> None:
         self.signatures = signatures
         self.roots: dict[tuple[int, tuple[str, ...]], Choice] = {}  # by a call's count and keywords
-        self.last_root: Choice | None = None
+        self.last_root: Any = None
+        self.last_names: Any = None
+        self.last_count = -1
 
     def choose(self, args: Objects, count: int, names: Any) -> Choice:
         if count and type(cython.cast(object, args[0])) is _LaunchParams:
             args += 1
             count -= 1
-        names = () if names is None else names
-        choice = self.last_root
-        if choice is None or choice.names is not names or len(choice.givens) != count + len(names):
-            choice = self.roots.get((count, names))
-            if choice is None:
-                if len(self.roots) >= MOST_FORMS:
-                    self.roots.clear()
-                choice = self.roots[count, names] = Choice(
-                    self.signatures, names, [ANY] * (count + len(names))
-                )
-            choice.names, self.last_root = names, choice
+        if names is not self.last_names or count != self.last_count:
+            self.find_root(count, names)
+        choice: Choice = self.last_root
         while choice.position >= 0:
-            choice = choice.follow(cython.cast(object, args[choice.position]))
+            key = choice.key_of(cython.cast(object, args[choice.position]), 0, None)
+            index = 0
+            while index < choice.branches and choice.keys[index] != key:
+                index += 1
+            if index < choice.branches:
+                choice = cython.cast(Choice, choice.children[index])
+            else:
+                choice = choice.grow(cython.cast(object, args[choice.position]))
         return choice
+
+    def find_root(self, count: int, names: Any) -> int:
+        choice = self.roots.get((count, names))
+        if choice is None:
+            if len(self.roots) >= MOST_FORMS:
+                self.roots.clear()
+            choice = Choice(self.signatures, names or (), [ANY] * (count + len(names or ())))
+            self.roots[count, names] = choice
+        self.last_root, self.last_names, self.last_count = choice, names, count
+        return 0

@@ -63,7 +63,7 @@ cdef class Pattern:
     cdef readonly str label
     cdef readonly object shape
     cdef Word words[MOST_AXES]
-    cdef int count, passes
+    cdef int count
     cdef size_t ndim_offset
     cdef bytearray steps
 
@@ -74,7 +74,7 @@ cdef class Occurrences:
     cdef Occurrence* items
     cdef int count, room
 
-    cdef int add(self, Pattern pattern, char* tensor) except -1
+    cdef int add(self, PyObject* pattern, char* tensor) except -1
     @cython.locals(earlier=int)
     cdef str label_of(self, int index)
 
@@ -89,10 +89,12 @@ cdef class Matcher:
     cpdef Pattern pattern_for(self, type_, str label)
     @cython.locals(index=int, pass_=int)
     cdef int match(self, Occurrences arrays, char* frame) except -1
-    @cython.locals(word=WordPointer, index=int, axis=int, count=int, spare=int, wanted=int64_t)
+    @cython.locals(word=WordPointer, binding=BindingPointer, index=int, axis=int, count=int, spare=int, at=int, differs=int64_t)
     cdef int match_one(self, Occurrences arrays, int source, Pattern pattern, int pass_, char* frame) except -1
-    @cython.locals(index=int, extra=int, size=int64_t)
-    cdef bint bind(self, Binding* binding, int64_t* sizes, int count, bint broadcasts) noexcept
+    @cython.locals(wanted=int64_t)
+    cdef int match_expression(self, Occurrences arrays, int source, Pattern pattern, int index, int axis, char* frame) except -1
+    @cython.locals(index=int, extra=int, size=int64_t, widens=bint)
+    cdef bint broadcast(self, Binding* binding, int64_t* sizes, int count) noexcept
     @cython.locals(index=int, top=int, step=StepPointer, left=int64_t, right=int64_t, value=int64_t, overflows=bint)
     cdef int64_t evaluate(self, Occurrences arrays, Pattern pattern, int position, char* frame) except -1
     @cython.locals(index=int, ndim=int, word=WordPointer, binding=BindingPointer)

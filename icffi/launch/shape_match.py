@@ -1,4 +1,4 @@
-# cython: annotation_typing=False, infer_types=True
+# cython: annotation_typing=False, infer_types=True, boundscheck=False
 """Matches a call's arrays against their declared shapes, and sizes its results. abi/shapes.py has the rules.
 
 It works on the frame, once every slot has filled its part.
@@ -56,7 +56,6 @@ class Pattern:
         shape: shapes.Shape
         words: Any
         count: int
-        passes: int
         ndim_offset: int  # within the tensor; 0 if its rank is fixed
         steps: bytearray
 
@@ -75,13 +74,13 @@ class Occurrences:
     def __dealloc__(self) -> None:
         free(self.items)
 
-    def add(self, pattern: Pattern, tensor: Bytes) -> int:
+    def add(self, pattern: Borrowed, tensor: Bytes) -> int:
         if self.count == self.room:
             grown = realloc(self.items, (2 * self.room + 8) * cython.sizeof(Occurrence))
             if not grown:
                 raise MemoryError
             self.items, self.room = cython.cast(OccurrencePointer, grown), 2 * self.room + 8
-        self.items[self.count].pattern = cython.cast(Borrowed, pattern)
+        self.items[self.count].pattern = pattern
         self.items[self.count].tensor = tensor
         self.count += 1
         return 0
@@ -117,7 +116,7 @@ class Matcher:
                 word.pass_ = DERIVED
             elif axis.name:
                 word.pass_ = BROADCAST if axis.broadcasts else PLAIN
-            pattern.passes |= word.pass_
+            self.passes |= word.pass_
             word.first_step, word.step_count = len(pattern.steps) // cython.sizeof(Step), len(axis.steps)
             for operation, operand in axis.steps:
                 if operation == "number":
@@ -131,7 +130,6 @@ class Matcher:
                 else:
                     step.operation = _OPERATIONS[operation]
                 pattern.steps += cython.cast(Bytes, cython.address(step))[: cython.sizeof(Step)]
-        self.passes |= pattern.passes
         self.name_count = len(self.names)
         self.storage = bytearray((self.name_count + 1) * cython.sizeof(Binding))
         self.bindings = cython.cast(BindingPointer, cython.cast(Bytes, self.storage))
@@ -140,12 +138,11 @@ class Matcher:
     def match(self, arrays: Occurrences, frame: Bytes) -> int:
         for index in range(self.name_count):
             self.bindings[index].source = -1
-        for pass_ in (PLAIN, BROADCAST, DERIVED):
+        pass_ = PLAIN
+        while pass_ <= self.passes:
             for index in range(arrays.count if self.passes & pass_ else 0):
-                if cython.cast(Pattern, arrays.items[index].pattern).passes & pass_:
-                    self.match_one(
-                        arrays, index, cython.cast(Pattern, arrays.items[index].pattern), pass_, frame
-                    )
+                self.match_one(arrays, index, cython.cast(Pattern, arrays.items[index].pattern), pass_, frame)
+            pass_ *= 2
         return 0
 
     def match_one(self, arrays: Occurrences, source: int, pattern: Pattern, pass_: int, frame: Bytes) -> int:
@@ -154,41 +151,52 @@ class Matcher:
         spare, axis = pattern.ndim_of(tensor) - pattern.count + 1, 0
         for index in range(pattern.count):
             word = cython.address(pattern.words[index])
-            count = spare if word.is_variadic else 1
-            if word.pass_ == pass_ and word.name >= 0:
-                binding = self.bindings + word.name
-                if binding.source < 0:
-                    binding.source, binding.axis, binding.is_exact = source, axis, not word.broadcasts
-                    binding.count = count
-                    memcpy(binding.sizes, sizes + axis, 8 * count)
-                elif not self.bind(binding, sizes + axis, count, word.broadcasts):
-                    raise self.disagreement(
-                        arrays, pattern.shape.axes[index], source, axis, sizes + axis, count
-                    )
-                elif not binding.is_exact and count == binding.count and count and sizes[axis] != 1:
+            count, differs = spare if word.is_variadic else 1, 0
+            binding = self.bindings + word.name
+            if word.pass_ != pass_:
+                pass
+            elif word.name < 0:
+                self.match_expression(arrays, source, pattern, index, axis, frame)
+            elif binding.source < 0:
+                binding.source, binding.axis, binding.is_exact = source, axis, not word.broadcasts
+                binding.count = count
+                for at in range(count):
+                    binding.sizes[at] = sizes[axis + at]
+            elif word.broadcasts:
+                differs = not self.broadcast(binding, sizes + axis, count)
+                if not differs and not binding.is_exact and count == binding.count == 1 and sizes[axis] != 1:
                     binding.source, binding.axis = source, axis
-            elif word.pass_ == pass_:
-                wanted = self.evaluate(arrays, pattern, index, frame)
-                if sizes[axis] != wanted and not (word.broadcasts and sizes[axis] == 1):
-                    text = pattern.shape.axes[index].text
-                    why = "" if text.isdigit() else f", which is {text}"
-                    raise ArgumentValueError(
-                        f"axis {axis} of {arrays.label_of(source)} is {sizes[axis]} but must be {wanted}{why}"
-                        f"{self.values_in(arrays, pattern.shape.axes[index], frame)}"
-                    )
+            else:
+                differs = count != binding.count
+                for at in range(0 if differs else count):
+                    differs |= binding.sizes[at] ^ sizes[axis + at]
+            if differs:
+                raise self.disagreement(arrays, pattern.shape.axes[index], source, axis, sizes + axis, count)
             axis += count
         return 0
 
-    def bind(self, binding: BindingPointer, sizes: Extents, count: int, broadcasts: bool) -> bool:
-        """Whether a further occurrence agrees. With # it may widen a name that has had only such."""
-        widens = broadcasts and not binding.is_exact
-        if count != binding.count and not (widens or (broadcasts and count < binding.count)):
+    def match_expression(
+        self, arrays: Occurrences, source: int, pattern: Pattern, index: int, axis: int, frame: Bytes
+    ) -> int:
+        wanted = self.evaluate(arrays, pattern, index, frame)
+        size = cython.cast(Extents, arrays.items[source].tensor)[1 + axis]
+        if size != wanted and not (pattern.words[index].broadcasts and size == 1):
+            text = pattern.shape.axes[index].text
+            why = "" if text.isdigit() else f", which is {text}"
+            raise ArgumentValueError(
+                f"axis {axis} of {arrays.label_of(source)} is {size} but must be {wanted}{why}"
+                f"{self.values_in(arrays, pattern.shape.axes[index], frame)}"
+            )
+        return 0
+
+    def broadcast(self, binding: BindingPointer, sizes: Extents, count: int) -> bool:
+        """Whether an occurrence with # agrees. It widens a name that has had only such."""
+        widens = not binding.is_exact
+        if count > binding.count and not widens:
             return False
         for index in range(1, min(count, binding.count) + 1):
-            size = sizes[count - index]
-            if size != binding.sizes[binding.count - index] and not (
-                (broadcasts and size == 1) or (widens and binding.sizes[binding.count - index] == 1)
-            ):
+            size, bound = sizes[count - index], binding.sizes[binding.count - index]
+            if size != bound and size != 1 and not (widens and bound == 1):
                 return False
         if widens:
             extra = max(count - binding.count, 0)

@@ -3,4 +3,4 @@ ctypedef unsigned char (*Flag)(void* tensor) noexcept  # C++ returns a bool in o
 ctypedef unsigned char (*KeyTest)(unsigned short key) noexcept
 ctypedef size_t* (*Tangent)(void* implementation, size_t level, void* tensor) except +
 ctypedef void (*Change)(void* tensor) except +
-ctypedef void (*Describe)(void* tensor, void* description) except +
+ctypedef void (*Describe)(void* tensor, void* description, bint read_only) except +

@@ -13,7 +13,7 @@ import cython
 from cython.cimports.icffi.abi.c_types import Address, Addresses, Borrowed, Bytes, TensorPointer
 from cython.cimports.icffi.launch.torch_functions import Change, Describe, Flag, KeyTest, Tangent
 
-_DESCRIBE = "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensor"  # since torch 2.10
+_DESCRIBE = "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensor"  # since torch 2.10; 2.14 added a bool
 _SYMBOLS = (
     "_ZN2at6native6is_negERKNS_6TensorE",
     "_ZN2at6native7is_conjERKNS_6TensorE",
@@ -73,7 +73,7 @@ class DirectTorchState(TorchState):
     def describe(self, tensor: Any, description: TensorPointer) -> bool:
         if not self.read_description:
             return False
-        cython.cast(Describe, self.read_description)(handle(self, tensor), description)
+        cython.cast(Describe, self.read_description)(handle(self, tensor), description, False)
         return True
 
     def is_neg(self, tensor: Any) -> bool:
@@ -121,5 +121,6 @@ def state_for(tensor: Any) -> TorchState:
     addresses = [address_of(library, name) for name in _SYMBOLS]
     for offset in range(object.__basicsize__, core._TensorBase.__basicsize__, 8):
         if all(addresses) and ctypes.c_size_t.from_address(id(tensor) + offset).value == implementation:
-            return DirectTorchState(offset, addresses, address_of(library, _DESCRIBE))
+            describe = address_of(library, f"{_DESCRIBE}b") or address_of(library, _DESCRIBE)
+            return DirectTorchState(offset, addresses, describe)
     return TorchState()
