@@ -251,7 +251,22 @@ def test_the_handlers_structs_match_jaxlibs_header(jax, tmp_path):
         "Extension": ("Metadata_Extension", {"type": "extension_base.type", "metadata": "metadata"}),
         "ErrorRequest": ("Error_Create_Args", {"message": "message", "code": "errc"}),
         "StreamRequest": ("Stream_Get_Args", {"context": "ctx", "stream": "stream"}),
-        "Api": ("Api", {"create_error": "XLA_FFI_Error_Create", "get_stream": "XLA_FFI_Stream_Get"}),
+        "ErrorDisposal": ("Error_Destroy_Args", {"error": "error"}),
+        "MemoryRequest": (
+            "DeviceMemory_Allocate_Args",
+            {"size": "size", "alignment": "alignment", "data": "data"},
+        ),
+        "MemoryReturn": ("DeviceMemory_Free_Args", {"context": "ctx", "size": "size", "data": "data"}),
+        "Api": (
+            "Api",
+            {
+                "create_error": "XLA_FFI_Error_Create",
+                "destroy_error": "XLA_FFI_Error_Destroy",
+                "get_stream": "XLA_FFI_Stream_Get",
+                "allocate": "XLA_FFI_DeviceMemory_Allocate",
+                "free": "XLA_FFI_DeviceMemory_Free",
+            },
+        ),
         "Buffer": ("Buffer", {"data": "data"}),
         "Buffers": ("Args", {"count": "size", "items": "args"}),
         "ArrayAttribute": ("Array", {"count": "size", "data": "data"}),

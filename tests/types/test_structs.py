@@ -22,7 +22,11 @@ FIELDS = [
 
 
 def structure(*fields, **attributes):
-    return type("Mirror", (ctypes.Structure,), {**attributes, "_fields_": fields})
+    return type(
+        "Mirror",
+        (ctypes.Structure,),
+        {**attributes, "_layout_": "ms" if "_pack_" in attributes else "gcc-sysv", "_fields_": fields},
+    )
 
 
 def seen_with(lib, padded):
