@@ -1,7 +1,7 @@
 """The ranking of an overload set's members, which the dispatcher and the gate share.
 
-It goes by what each argument is, and not by its value, so the dispatcher can keep the answer. A member that
-it admits may still refuse a call for a range, a named size or a field's name; the call then goes to the next.
+It goes by what each argument is, so the dispatcher can keep the answer. A member that it admits may still
+refuse a call, as for a named size or an alignment; the call then goes to the next.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from icffi.abi import shapes
 from icffi.abi.dtypes import ELEMENTS, OTHER, code_of, dtype_of, numpy_dtype
-from icffi.abi.signature import Parameter, Signature, Type
+from icffi.abi.signature import Parameter, Signature, Type, python_name
 
 T = TypeVar("T")
 _BYTES = ELEMENTS["uint8_t"].code
@@ -39,6 +39,8 @@ class Given(NamedTuple):
     item: Given | None = None
     name: str = ""
     layout: str = "contiguous"  # the strictest that admits it, as in Type.layout
+    # If known: a record's or a dict's field names, a string's or an enum member's name, or an integer.
+    detail: frozenset[str] | str | int | None = None
     shape: tuple[int, ...] | None = None  # only compared with `fixed_sizes`
 
 
@@ -76,13 +78,25 @@ def fit(type_: Type, given: Given) -> int | None:
             fits = _takes_items(type_.inner, given)
         case "enum":
             fits = given.kind == "str" or (given.kind == "number" and _number_kind(given.code) in "?bi")
+            fits &= not (type_.values and isinstance(given.detail, str)) or given.detail in type_.spellings
         case "struct":
-            fits = given.kind == "object"
+            fits = given.kind == "object" and _has_fields(type_, given.detail, may_lack_defaults=True)
         case "handle":
             fits = given.kind == "handle" and given.name == type_.name
         case _:
             fits = given.kind == type_.kind
     return 0 if fits else None
+
+
+def _has_fields(struct: Type, names: object, may_lack_defaults: bool) -> bool:
+    if not isinstance(names, frozenset):
+        return True
+    given = {python_name(name) for name in names}
+    known = {python_name(each.name): each for each in struct.fields}
+    missing = [field for name, field in known.items() if name not in given]
+    # A record may have padding, whose names start with an underscore.
+    unknown = [name for name in given - known.keys() if may_lack_defaults or not name.startswith("_")]
+    return not unknown and all(may_lack_defaults and field.default for field in missing)
 
 
 def _holds(element: Type, code: int) -> bool:
@@ -98,6 +112,8 @@ def _array_fit(type_: Type, given: Given) -> int | None:
     element = type_.element
     if given.kind == "array":
         if not _admits_rank(type_, given.rank) or (element and not _holds(element, given.code)):
+            return None
+        if element and element.kind == "struct" and not _has_fields(element, given.detail, False):
             return None
         if _LAYOUTS.index(given.layout) > _LAYOUTS.index(type_.layout or "contiguous"):
             return None
@@ -161,6 +177,11 @@ def _scalar_fit(type_: Type, given: Given) -> int | None:
         return 2 if given.code == _BYTES else None
     if (wanted in "bi" and kind not in "?bi") or (kind == "c" and wanted != "c"):
         return None
+    if wanted in "bi" and isinstance(given.detail, int):
+        bits = 1 if wanted == "b" else 8 * element.size
+        lowest = -(1 << bits - 1) if element.name.startswith("int") else 0
+        if not lowest <= given.detail < lowest + (1 << bits):
+            return None
     return (given.code == element.code) + (kind == wanted)
 
 

@@ -180,6 +180,7 @@ def _define(kernel: Kernel, form: Form) -> str:
 
     positional, named = form[1]
     is_flat = not named[1] and all(len(each) == 1 for each in positional[1]) and set(kinds) <= {"array"}
+    is_flat &= not has_new_array or len(kernel.signatures) == 1 or not kernel.signatures[0].is_exported
     _definitions.impl(name, kernel if is_flat else results.run, "CompositeExplicitAutograd")
     _definitions.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"icffi::{name}", fake, lib=_definitions)

@@ -67,6 +67,17 @@ def _given(value: Any) -> Given:
     return ranking.given_for(_SYMBOLIC.get(type(value), type(value)))
 
 
+def _given_exactly(value: Any) -> Given:
+    """With all that the dispatcher's own choice looks at. Comparing a symbolic size ties the graph to it."""
+    given = _given(value)
+    if isinstance(value, Tensor):
+        is_dense = value.device.type == "cpu" or value.is_contiguous()
+        layout = "contiguous" if is_dense else "rows" if value.stride(-1) == 1 else "strided"
+        return given._replace(layout=layout, shape=tuple(value.shape))
+    detail = frozenset(value) if isinstance(value, dict) else value if type(value) in (str, int) else None
+    return given._replace(detail=detail)
+
+
 def _hint(size: Any) -> Any:
     """A symbolic number's value in the call being traced, without tying the graph to it."""
     if type(size) not in _SYMBOLIC:
@@ -80,11 +91,21 @@ class Results:
     def __init__(self, kernel: Kernel, form: Form, outputs: list[Output]) -> None:
         self.kernel, self.outputs, self.join = kernel, outputs, forms.joiner(form)
         self.paths = [path[1:] for path, end in forms.ends(form) if end[0] != "constant"]
+        self._is_uncertain = False  # whether a call may go to a member that returns otherwise
         self._ranks: dict[tuple[Given, ...], list[int | None]] = {}
 
     def run(self, *leaves: Any) -> Any:
         values = self._call(leaves)
         traced = self._ranks.get(tuple(map(_given, leaves))) if self._ranks else None
+        for name, (at, shape, dtype) in self._expected(leaves).items() if self._is_uncertain else ():
+            if values[at] is not None and (
+                values[at].dtype != dtype or shape not in (None, values[at].shape)
+            ):
+                raise ArgumentValueError(
+                    f"{self.kernel.__name__}: this call went to another member than was compiled, whose "
+                    "result "
+                    f"{name} differs: call that member by its own name"
+                )
         tensors = []
         for at, (output, value) in enumerate(zip(self.outputs, values, strict=True)):
             if output.kind == "sized" and traced is not None and traced[at] != getattr(value, "ndim", None):
@@ -117,11 +138,29 @@ class Results:
     def _member(self, leaves: Sequence[Any]) -> Signature:
         """The first if none fits, since the op's own refusal is the clearer."""
         args, keywords = self.join(iter(leaves))
-        named = [(name, _given(value)) for name, value in keywords.items() if name not in LAUNCH_KEYWORDS]
         signatures = self.kernel.signatures
-        return signatures[[*ranking.ranked(signatures, list(map(_given, args)), named), 0][0]]
+        for describe in (_given, _given_exactly):
+            named = [
+                (name, describe(value)) for name, value in keywords.items() if name not in LAUNCH_KEYWORDS
+            ]
+            members = [signatures[at] for at in ranking.ranked(signatures, list(map(describe, args)), named)]
+            if len({each.new_arrays for each in members}) <= 1:
+                break
+        else:
+            self._is_uncertain = True
+        return (members or signatures)[0]
 
     def _fake_arrays(self, leaves: Sequence[Any]) -> dict[str, Tensor | None]:
+        tensors = [each for each in leaves if isinstance(each, Tensor)]
+        device = next((each for each in tensors if each.device.type != "cpu"), tensors[0]).device
+        arrays = {}
+        for name, (at, declared, dtype) in self._expected(leaves).items():
+            shape = self._unknown_shape(leaves, at) if declared is None else declared
+            arrays[name] = None if shape is None else torch.empty(shape, dtype=dtype, device=device)
+        return arrays
+
+    def _expected(self, leaves: Sequence[Any]) -> dict[str, tuple[int, Any, torch.dtype]]:
+        """Each new array's place among the outputs, its shape unless the wrapper sizes it, and its dtype."""
         signature = self._member(leaves)
         values = {
             forms.spelled(place): leaf
@@ -141,19 +180,13 @@ class Results:
         declared = shapes.result_shapes(
             signature, sizes, {n: v for n, v in values.items() if n not in tensors}
         )
-        lead = next(
-            (each for each in tensors.values() if each.device.type != "cpu"), next(iter(tensors.values()))
-        )
-        arrays: dict[str, Tensor | None] = {}
+        expected = {}
         for at, (kind, name, _) in enumerate(self.outputs):
             if kind in ("array", "sized"):
                 slot: Any = plan.slots[plan.names.index(name)]
-                shape = (
-                    slot.array_shape(declared[name]) if kind == "array" else self._unknown_shape(leaves, at)
-                )
-                dtype = allocator_of("torch", True).dtype_for(slot.dtype)
-                arrays[name] = None if shape is None else torch.empty(shape, dtype=dtype, device=lead.device)
-        return arrays
+                shape = slot.array_shape(declared[name]) if kind == "array" else None
+                expected[name] = at, shape, allocator_of("torch", True).dtype_for(slot.dtype)
+        return expected
 
     def _unknown_shape(self, leaves: Sequence[Any], at: int) -> list[Any] | None:
         """Sizes may depend on the data, but a graph needs the rank. One call on zeros shows that."""

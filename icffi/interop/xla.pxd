@@ -72,6 +72,10 @@ cdef Known* find(uint64_t key) noexcept nogil
 cdef int remember(uint64_t key, Wrapper wrapper, bytes name) except -1
 cdef void* failure(CallFrame* frame, int code, const char* kernel, const char* text) noexcept nogil
 cdef int call_on_cpu(Known* known, void** arguments) noexcept nogil
+cdef enum:
+    SCRATCH_OUTLIVED = -1
+
+@cython.locals(status=int)
 cdef int call_on_gpu(CallFrame* frame, Known* known, void** arguments) noexcept nogil
 @cython.locals(index=size_t, address=size_t, status=int)
 cdef void* run(CallFrame* frame, Known* known, Header* header, char* data) noexcept nogil

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
         OPERAND,
         REQUEST,
         RESULT,
+        SCRATCH_OUTLIVED,
         STACK_BYTES,
         Arguments,
         Call,
@@ -218,7 +219,8 @@ def call_on_gpu(frame: CallFramePointer, known: KnownPointer, arguments: Any) ->
         return cython.cast(cython.int, known.function(known.entry, -1, arguments))
     hook = cython.declare(XlaScratch)
     start_scratch(cython.address(hook), frame)
-    return cython.cast(cython.int, known.function_with(known.entry, -1, arguments, cython.address(hook)))
+    status = known.function_with(known.entry, -1, arguments, cython.address(hook))
+    return cython.cast(cython.int, SCRATCH_OUTLIVED if hook.count and not status else status)
 
 
 def run(frame: CallFramePointer, known: KnownPointer, header: HeaderPointer, data: Bytes) -> Address:
@@ -266,6 +268,8 @@ def run(frame: CallFramePointer, known: KnownPointer, header: HeaderPointer, dat
                 )
     if not status:
         return cython.NULL
+    if status == SCRATCH_OUTLIVED:
+        return failure(frame, INTERNAL, known.name, b"a Scratch outlived its wrapper's call")
     text = cython.declare(cython.char[2048])
     known.last_error(text, cython.sizeof(text))
     return failure(frame, INVALID_ARGUMENT if status == 1 else INTERNAL, known.name, text)

@@ -71,7 +71,7 @@ cdef class Call(Work):
     cdef int convert_later(self, index, convert) except -1
     @cython.locals(index=Py_ssize_t)
     cdef void reset(self) noexcept
-    cdef void meet_memory(self, Memory memory, bint writes) noexcept
+    cdef int meet_memory(self, Memory memory, bint writes) except -1
     @cython.locals(stream=Stream)
     cdef Stream chosen_stream(self)
     @cython.locals(stream=Stream, handle=size_t)

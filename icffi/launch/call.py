@@ -197,12 +197,13 @@ class Call(Work):
             for index in range(0 if self.made is None else len(self.made)):
                 self.made[index] = None
 
-    def meet_memory(self, memory: Memory, writes: bool) -> None:
+    def meet_memory(self, memory: Memory, writes: bool) -> int:
         """For memory whose streams icffi tracks."""
         self.has_own_arrays = True
         self.partners |= memory.partners
         if not memory.is_ready_on(self.handle, writes):
             self.needs_uses = True
+        return memory.note_use(writes) if memory.source is not None and self.uses is None else 0
 
     def chosen_stream(self) -> Stream:
         """It also settles the device of a call that has named none."""
@@ -267,7 +268,7 @@ class Call(Work):
             and cython.cast(Allocator, self.allocator).streams is not None
         ):
             hook = cython.declare(ScratchHook)
-            start_hook(cython.address(hook), self.allocator, self.wrapper.kind, self.device, self.is_recorded)
+            start_hook(cython.address(hook), self.allocator, self.wrapper.kind, self.device)
             with cython.nogil:
                 status = self.wrapper.function_with(
                     self.wrapper.entry, self.device, arguments, cython.address(hook)

@@ -94,7 +94,7 @@ class Kernel:
         return self.check_each(args, count, names).dispatch(args, count, names, mode)
 
     def check_each(self, args: Objects, count: int, names: Any) -> Plan:
-        """The best member that passes every check. The ranking does not see a number's range, for one."""
+        """The best member that passes every check. The ranking does not compare named sizes, for one."""
         ranked = self.chooser.choose(args, count, names).members
         passing, refusals = {}, []
         for index in (*ranked, *[each for each in range(len(self.plans)) if each not in ranked]):

@@ -26,6 +26,8 @@ cdef class Choice:
     cdef uint64_t keys[MOST_BRANCHES]
     cdef Literal literals[MOST_LITERALS]
     cdef int literal_count
+    cdef bint has_enums, has_structs, has_integers
+    cdef dict detailed
     cdef object last_type
     cdef Reader last_reader
 
@@ -34,7 +36,9 @@ cdef class Choice:
     cdef uint64_t key_of_foreign(self, value, Reader reader, int depth, list given) except? 0
     @cython.locals(reader=Reader, key=uint64_t)
     cdef uint64_t key_of(self, value, int depth, list given) except 0
-    @cython.locals(key=uint64_t, layout=uint64_t, index=int, axis=int, last=int)
+    cdef object detail_of(self, value)
+    cdef uint64_t with_detail(self, uint64_t key, detail, list given) except 0
+    @cython.locals(key=uint64_t, layout=uint64_t, index=int, axis=int, last=int, is_record=bint)
     cdef uint64_t key_of_array(self, View* view, int depth, list given) except 0
 
 @cython.final
@@ -49,6 +53,9 @@ cdef class Chooser:
     cdef int find_root(self, Py_ssize_t count, tuple names) except -1
     @cython.locals(choice=Choice, key=uint64_t, index=int)
     cdef Choice choose(self, PyObject** args, Py_ssize_t count, tuple names)
+
+@cython.locals(bits=int)
+cdef object widest_alike(number)
 
 cdef dict _plain_types
 cdef object _LaunchParams

@@ -7,6 +7,8 @@ Each node looks at one argument that tells the remaining members apart, and abi/
 from __future__ import annotations
 
 import ctypes
+import enum
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -18,6 +20,7 @@ from icffi.abi import mirror, ranking
 from icffi.abi.ranking import ANY, Given
 from icffi.abi.signature import LAUNCH_KEYWORDS, Signature
 from icffi.errors import Error
+from icffi.launch import python_types
 from icffi.launch.handle import Handle
 from icffi.launch.readers import Reader
 from icffi.launch.tensor_map import TensorMap
@@ -27,6 +30,11 @@ if TYPE_CHECKING:
     from cython.cimports.icffi.launch.overloads import MOST_BRANCHES, MOST_DEPTH, MOST_LITERALS
 
 MOST_FORMS = 256
+_LARGEST, _LOWEST = (
+    [2**each - 1 for each in map(int, range(66))],
+    [-(2**each) for each in map(int, range(66))],
+)
+_new_keys = itertools.count(1 << 56)  # No type's address is so high, and an array's key is higher.
 _LAYOUTS = "contiguous", "rows", "strided"
 _LaunchParams = mirror.LaunchParams
 # What is known of an argument from its type alone.
@@ -63,6 +71,11 @@ class Choice:
                 types.setdefault(at, set()).add(parameter.type)
         self.position = min([at for at in types if len(types[at]) > 1 and givens[at] is ANY], default=-1)
         literals = {each for type_ in types.get(self.position, ()) for each in ranking.fixed_sizes(type_)}
+        layers = [layer for type_ in types.get(self.position, ()) for layer in type_.layers()]
+        kinds = {each.kind for each in layers}
+        self.has_enums, self.has_structs = "enum" in kinds, "struct" in kinds
+        self.has_integers = bool([each for each in layers if "int" in each.name or each.name == "bool"])
+        self.detailed: dict[tuple[int, Any], int] = {}
         self.literal_count = len(literals) if len(literals) <= MOST_LITERALS else 0
         for index, (axis, size) in enumerate(literals if self.literal_count else ()):
             self.literals[index].axis, self.literals[index].size = axis, size
@@ -105,7 +118,35 @@ class Choice:
         if given is not None:
             given.append(_plain_types.get(type(value)) or Given("object"))
         class_ = type(value)
-        return cython.cast(cython.size_t, cython.cast(Borrowed, class_))
+        return self.with_detail(
+            cython.cast(cython.size_t, cython.cast(Borrowed, class_)), self.detail_of(value), given
+        )
+
+    def detail_of(self, value: Any) -> Any:
+        """Only what may tell these members apart."""
+        if self.has_integers and type(value) is int:
+            return widest_alike(value)
+        if self.has_enums and isinstance(value, (str, enum.Enum)):
+            return value.name if isinstance(value, enum.Enum) else value
+        if self.has_structs and type(value) is dict:
+            return tuple(value)
+        if self.has_structs and hasattr(value, "__dataclass_fields__"):
+            return tuple(python_types.dataclass_fields(value.__class__)[0])
+        return None
+
+    def with_detail(self, key: int, detail: Any, given: list[Given] | None) -> int:
+        if detail is None:
+            return key
+        if given is not None:
+            given[-1] = given[-1]._replace(
+                detail=frozenset(map(str, detail)) if type(detail) is tuple else detail
+            )
+        found = self.detailed.get((key, detail))
+        if found is None:
+            if len(self.detailed) >= MOST_FORMS:
+                self.detailed.clear()
+            found = self.detailed[key, detail] = next(_new_keys)
+        return cython.cast(cython.ulonglong, found)
 
     def key_of_foreign(self, value: Any, reader: Reader, depth: int, given: list[Given] | None) -> int:
         """0 if it cannot be read. Each member will meet that again, and knows the parameter's name."""
@@ -131,7 +172,19 @@ class Choice:
         if given is not None:
             shape = as_tuple(view.shape, view.ndim) if self.literal_count and not depth else None
             given.append(Given("array", view.code, view.ndim, layout=_LAYOUTS[layout], shape=shape))
-        return cython.cast(cython.ulonglong, key | cython.cast(cython.ulonglong, 1) << 57)
+        key |= cython.cast(cython.ulonglong, 1) << 57
+        is_record = self.has_structs and not view.code and view.dtype
+        dtype: Any = cython.cast(object, view.dtype) if is_record else None
+        return self.with_detail(key, None if dtype is None else dtype.names, given)
+
+
+def widest_alike(number: int) -> Any:
+    """The integer furthest from zero that fits the same types."""
+    needed = (number if number >= 0 else ~number).bit_length()
+    for bits in (1, 7, 8, 15, 16, 31, 32, 63, 64):
+        if needed <= bits:
+            return _LARGEST[bits] if number >= 0 else _LOWEST[bits]
+    return _LARGEST[65]
 
 
 def array_reader(value: Any) -> Any:

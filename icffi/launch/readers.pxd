@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint32_t
 
 from icffi.abi.c_types cimport Axes, DLPackExchangeAPI, DLTensor, View
 from icffi.launch.allocators cimport Allocator
-from icffi.launch.torch_state cimport TorchState
+from icffi.runtime.torch_state cimport TorchState
 from icffi.runtime.dlpack cimport Imported
 from icffi.runtime.work cimport Framework, Use
 

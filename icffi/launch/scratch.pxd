@@ -10,18 +10,20 @@ cdef struct ScratchHook:
     void (*release)(ScratchHook*, size_t, size_t) noexcept nogil
     PyObject* allocator
     PyObject* arrays  # an owned dict, by address, from the first Scratch on
-    int kind, device
-    bint is_recorded
+    int kind, device, live
 
 ctypedef ScratchHook* ScratchHookPointer
 
 cdef enum:
     DECLINES = 1
 
-cdef void start_hook(ScratchHook* hook, PyObject* allocator, int kind, int device, bint is_recorded) noexcept
+cdef list _abandoned
+
+cdef void start_hook(ScratchHook* hook, PyObject* allocator, int kind, int device) noexcept
 cdef object end_hook(ScratchHook* hook)
 @cython.locals(allocator=Allocator)
 cdef bint is_current(ScratchHook* hook, size_t stream) except -1
+cdef bint declines(ScratchHook* hook, size_t stream) except -1
 @cython.locals(address=size_t)
 cdef size_t allocate(ScratchHook* hook, uint64_t nbytes, size_t stream) noexcept with gil
 cdef void release(ScratchHook* hook, size_t address, size_t stream) noexcept with gil

@@ -258,6 +258,8 @@ class ItemsSlot(Slot):
                 f"takes a list or an array of {self.dtype.base}, got one of {value.dtype}"
             )
         lanes = self.item.size // value.itemsize
+        if value.ndim > 1 and value.size and value.shape[-1] % lanes and lanes % value.shape[-1]:
+            raise ArgumentValueError(f"takes items of {lanes} numbers, got rows of {value.shape[-1]}")
         if value.size % lanes:
             raise ArgumentValueError(f"takes a multiple of {lanes} numbers, got {value.size}")
         wait_until_valid(value, call.wrapper.kind)

@@ -67,7 +67,7 @@ def mismatch(signature: Signature, count: int, keywords: Sequence[str], made: Se
     elif count > len(names):
         most = "at most " * (len(required) < len(names))
         problem = f"takes {most}{len(names)} argument{'s' * (len(names) != 1)}, got {count}"
-        problem += f": leave out {results[0]}, or pass it as {results[0]}=" if results else ""
+        problem += f": {results[0]} is returned, and can be passed only as {results[0]}=" if results else ""
     elif twice := [word for word in keywords if word in names[:count]]:
         problem = f"got parameter {twice[0]} twice"
     else:
@@ -89,7 +89,7 @@ def wrong_dtype(wanted: Sequence[str], given: object) -> Error:
 def wrong_rank(type_: Type, least: int, given: str) -> Error:
     count = f"{least} to {type_.length}" if type_.is_variadic else type_.length
     shape = "" if type_.shape is None else f' ("{type_.shape}")'
-    return ArgumentValueError(f"takes {count} axes{shape}, got {given}")
+    return ArgumentValueError(f"takes {count} {'axis' if count == 1 else 'axes'}{shape}, got {given}")
 
 
 def handle_in_pipeline(signature: Signature) -> Error:

@@ -14,7 +14,7 @@ from cython.cimports.icffi.abi.c_types import CPU, CUDA, MOST_AXES, Borrowed
 from cython.cimports.icffi.runtime.current_streams import libraries_on, libraries_that_may_share, library_of
 from cython.cimports.icffi.runtime.dlpack import export_view, import_array
 from cython.cimports.icffi.runtime.driver_queries import refuse_foreign_memory
-from cython.cimports.icffi.runtime.host_reads import claim_now, use_of, wait_until_valid
+from cython.cimports.icffi.runtime.host_reads import claim_now, use_of
 from cython.cimports.icffi.runtime.job import perform, refuse_capture
 from cython.cimports.icffi.runtime.memory import allocate, lent_memory
 from cython.cimports.icffi.runtime.stream import device_state, handle_of, pick_stream, recorder
@@ -27,6 +27,7 @@ from icffi.runtime import dlpack, host_tensors, tracing
 from icffi.runtime.backend import KINDS, TARGETS, Backend, running_target, runtime_of
 from icffi.runtime.memory import FREED, Export, Memory
 from icffi.runtime.shapes import as_extents, checked_dtype, checked_shape
+from icffi.runtime.sources import Source
 from icffi.runtime.stream import Stream
 from icffi.runtime.work import Use, Work
 
@@ -222,6 +223,7 @@ class DeviceArray(Resident):
         """From any NumPy array, or to a contiguous one. The copy has ended when this returns."""
         if recorder() is None:
             refuse_capture(stream.or_capturing())
+        self.memory.note_use(uploads)
         own = claim_now(use_of(host), not uploads, stream)
         try:
             dense = np.ascontiguousarray(host)
@@ -536,9 +538,8 @@ def from_dlpack(array: Any, *, stream: Any = None) -> DeviceArray:
     shared.view.code = imported.view.code
     shared.view.read_only = imported.view.read_only
     shared.memory = lent_memory(imported.view.address, shared.nbytes, chosen, imported)
-    if is_on_host:
-        wait_until_valid(dlpack.as_host_array(array), CPU)
-    elif state.kind == CUDA:
+    shared.memory.source = Source(array, (shared.ptr, shared.ptr + shared.nbytes) if is_on_host else None)
+    if state.kind == CUDA:
         refuse_foreign_address(f"this {type(array).__name__}", imported.view.address, state.index)
         shared.memory.partners = 0 if dlpack.is_immutable(array) else library_of(array)
     if not chosen.is_durable and not chosen.is_capturing():

@@ -49,6 +49,7 @@ class BlockWatch:
         self.used: dict[Bounds, str] = {}  # with a label for each
         self.written: dict[Bounds, str] = {}
         self.checksums: dict[Bounds, tuple[Use, int]] = {}
+        self.copied: list[Bounds] = []  # host arrays whose values went into a call's arguments
         self.touches: list[Touch] = []
         self.read_constants: list[Touch] = []
         self.cupy_trap: CuPyTrap | None = None
@@ -67,6 +68,12 @@ class BlockWatch:
             self.used.setdefault(bounds, use.label)
             if use.writes:
                 self.written.setdefault(bounds, use.label)
+                if any(_overlap(bounds, each) for each in self.copied):
+                    raise StateError(
+                        f"{use.label} is written at each run, but a call inside the Pipeline's block has "
+                        "taken "
+                        "its values once, as a HostIn: pass it as an In"
+                    )
             if use.host is not None and bounds not in self.checksums:
                 host_claims.deliver_overlapping(*bounds)
                 self.checksums[bounds] = use, _checksum(use.host)
@@ -137,6 +144,12 @@ class CuPyTrap:
         self.backend.begin_capture(self.stream.handle)
 
     def check(self) -> None:
+        if sys.modules["cupy"].cuda.get_current_stream() is not self.current:
+            raise StateError(
+                "CuPy's current stream was changed inside the Pipeline's block, which hides its work: "
+                "choose a "
+                "branch with icffi's streams or stream="
+            )
         if not self.backend.has_captured_nothing(self.stream.handle):
             raise StateError(
                 f"CuPy queued work inside the Pipeline's block, or a thread waited for the device. {_REMEDY}"

@@ -8,7 +8,7 @@ from icffi.runtime.process cimport Py_IsInitialized
 cdef struct Hot:
     DriverFunction push_context, pop_context, exchange_capture_mode, synchronize
     DriverFunction allocate, free, allocate_pinned, free_pinned, copy
-    DriverFunction create_stream, destroy_stream, query_stream, stream_id
+    DriverFunction create_stream, destroy_stream, query_stream, stream_id, capture_status
     DriverFunction create_event, destroy_event, record, follow_event, query_event, wait_for_event
     DriverFunction launch_graph, destroy_graph
 

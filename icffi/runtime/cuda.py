@@ -22,7 +22,6 @@ from cython.cimports.icffi.runtime.driver_queries import (
     is_forked,
     note_started,
     refuse_after_fork,
-    runs_work,
 )
 from cython.cimports.icffi.runtime.process import Py_IsInitialized, seconds
 from cython.cimports.libc.stdlib import calloc, free
@@ -96,6 +95,7 @@ def device_count() -> int:
     hot.destroy_stream = find("cuStreamDestroy")
     hot.query_stream = find("cuStreamQuery")
     hot.stream_id = find("cuStreamGetId")
+    hot.capture_status = find("cuStreamIsCapturing")
     hot.create_event = find("cuEventCreate")
     hot.destroy_event = find("cuEventDestroy")
     hot.record = find("cuEventRecord")
@@ -317,7 +317,10 @@ class CudaBackend:
         return bool(is_capturing(stream))
 
     def runs_work(self, stream: int) -> bool:
-        return bool(runs_work(stream))
+        """Asking about the default stream fails while a blocking stream is being captured."""
+        status = cython.declare(cython.int, 0)
+        place = cython.cast(cython.size_t, cython.address(status))
+        return not self.attempt(hot.capture_status, stream, place, 0, 0) and not status
 
     def wait_for_stream(self, stream: int, timeout: float) -> bool:
         return self.wait(hot.query_stream, stream, timeout)

@@ -13,6 +13,7 @@ cdef enum:
 
 cdef class CurrentStream:
     cdef int bit
+    cdef bint has_started
 
     cdef size_t get(self, int kind, int device) except? 0
 
@@ -24,7 +25,6 @@ cdef class ExchangeStream(CurrentStream):
 
 cdef class TorchStream(ExchangeStream):
     cdef dict cuda
-    cdef bint has_started
 
     cdef size_t get(self, int kind, int device) except? 0
 

@@ -32,6 +32,7 @@ class CurrentStream:
 
     if TYPE_CHECKING:
         bit: int
+        has_started: bool  # as of the last `get`
 
     def get(self, kind: int, device: int) -> int:
         raise NotImplementedError
@@ -64,7 +65,7 @@ class TorchStream(ExchangeStream):
 
 class CuPyStream(CurrentStream):
     def __init__(self, cupy: Any) -> None:
-        self.bit, self.get_current_stream = CUPY, cupy.cuda.get_current_stream
+        self.bit, self.has_started, self.get_current_stream = CUPY, True, cupy.cuda.get_current_stream
         # What CuPy's own modules cimport. Cython names such a capsule after the function's type.
         exported = getattr(_modules.get("cupy_backends.cuda.stream"), "__pyx_capi__", {})
         if PyCapsule_IsValid(exported.get("get_stream_ptr"), b"intptr_t (int)"):
@@ -122,13 +123,13 @@ def libraries_on(device: int, handle: int) -> int:
     for library in imported():
         if library.get(CUDA, device) == handle:
             bits |= library.bit
-    return bits if bits or handle else cython.cast(cython.int, DEFAULT_STREAM)
+    return bits if handle else bits | cython.cast(cython.int, DEFAULT_STREAM)
 
 
 def libraries_that_may_share() -> int:
     """For an export whose consumer names no stream."""
     imported()
-    return _found or cython.cast(cython.int, DEFAULT_STREAM)
+    return _found | cython.cast(cython.int, DEFAULT_STREAM)
 
 
 def library_of(array: Any) -> int:
@@ -142,5 +143,7 @@ def streams_of(partners: int, device: int) -> list[int]:
     streams = [0] if partners & DEFAULT_STREAM else []
     for library in imported():
         if partners & library.bit:
-            streams.append(library.get(CUDA, device))
+            stream = library.get(CUDA, device)
+            if library.has_started:
+                streams.append(stream)
     return streams

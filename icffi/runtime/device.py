@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from icffi.runtime.backend import KINDS, TARGETS, has_driver, running_target, runtime_of
 from icffi.runtime.host_claims import deliver_ended
-from icffi.runtime.stream import enter_scope, free_all_spare, leave_scope, pick_stream
+from icffi.runtime.memory import release_postponed
+from icffi.runtime.stream import DeviceState, enter_scope, free_all_spare, leave_scope, pick_stream
 
 
 class Device:
@@ -41,14 +42,14 @@ class Device:
     @property
     def used_memory(self) -> int:
         """The bytes that this process's arrays and staging hold. Waits for the device."""
+        release_postponed()
         free_all_spare()
         self.synchronize()
         return self.state.backend.used_memory()
 
     def synchronize(self) -> None:
         """Blocks until all work on this device has ended, whoever queued it."""
-        self.state.backend.synchronize()
-        deliver_ended()
+        _synchronize(self.state)
 
 
 def device_count(target: str = "cuda") -> int:
@@ -64,5 +65,10 @@ def devices(target: str = "cuda") -> list[Device]:
 
 def synchronize() -> None:
     """Blocks until all work on the current device has ended."""
-    pick_stream(None).state.backend.synchronize()
+    _synchronize(pick_stream(None).state)
+
+
+def _synchronize(state: DeviceState) -> None:
+    state.backend.synchronize()
     deliver_ended()
+    release_postponed()

@@ -26,8 +26,6 @@ cdef int refuse_after_fork() except -1
 cdef size_t current_context() noexcept nogil
 @cython.locals(status=int)
 cdef bint is_capturing(size_t stream) noexcept
-@cython.locals(status=int)
-cdef bint runs_work(size_t stream) noexcept
 @cython.locals(answer=size_t)
 cdef size_t pointer_attribute(size_t address, int attribute) except? 0
 cdef bint is_page_locked(size_t address) except -1

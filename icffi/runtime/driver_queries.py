@@ -82,16 +82,6 @@ def is_capturing(stream: int) -> bool:
     return status != 0
 
 
-def runs_work(stream: int) -> bool:
-    """False for a stream in a capture, and for the default stream while a blocking stream is in one."""
-    status = 0
-    return not (
-        is_forked()
-        or _driver.capture_status(stream, cython.cast(cython.size_t, cython.address(status)), 0, 0, 0)
-        or status
-    )
-
-
 def pointer_attribute(address: int, attribute: int) -> int:
     """0 for memory that the driver does not know."""
     answer = 0

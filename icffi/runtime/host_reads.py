@@ -36,5 +36,7 @@ def claim_now(use: Use, writes: bool, stream: Stream | None) -> Claim:
 def wait_until_valid(array: Any, kind: int) -> None:
     """Before a NumPy array's values are copied into the arguments of a call on this kind of device."""
     use = use_of(array)
+    if (pipeline := recorder()) is not None:
+        pipeline.watch.copied.append((use.address, use.address + use.nbytes))
     is_locked = kind == CUDA and is_page_locked(use.address)
     claim_now(use, False, pick_stream(None, None, "cuda") if is_locked else None).release()

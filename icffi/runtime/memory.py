@@ -8,15 +8,17 @@ from math import inf
 from typing import TYPE_CHECKING
 
 import cython
-from cython.cimports.icffi.runtime.current_streams import libraries_on, streams_of
+from cython.cimports.icffi.runtime.current_streams import capturing_stream, libraries_on, streams_of
 from cython.cimports.icffi.runtime.driver_queries import is_forked
 from cython.cimports.icffi.runtime.process import Py_IsInitialized, raise_later
 
 from icffi.errors import ArgumentValueError, CudaError
 from icffi.runtime import reaper
+from icffi.runtime.sources import Source
 from icffi.runtime.stream import Stream, free_all_spare
 
 FREED = "the array has been freed, or the handle closed"
+_postponed: list[Memory] = []
 
 
 # The collector would clear its streams before the release needs them. Cython ignores these in a .pxd.
@@ -32,6 +34,7 @@ class Memory:
         writer: Stream  # where it was last written, or made
         readers: list[Stream] | None  # the other streams that have read it since
         lender: object  # its owner, if that is not icffi
+        source: Source | None  # if that is another library's array
         is_freed: bool
         exports: int  # how many are alive
         partners: int  # the libraries that may use it on their current streams, at any time
@@ -118,6 +121,29 @@ class Memory:
         if not self.exports:
             self.release()
 
+    def note_use(self, writes: bool) -> int:
+        return 0 if self.source is None else self.source.note_use(writes)
+
+    def must_postpone(self) -> bool:
+        """A wait for the device, or for the default stream, would invalidate a capture. The reaper cannot
+        tell whether another thread has begun one."""
+        state = self.writer.state
+        if not state.is_asynchronous or not (
+            self.was_exported or self.has_unseen_users or self.lender is not None or self.readers is not None
+        ):
+            return False
+        if self.has_unseen_users and (reaper.is_this_thread() or capturing_stream(state.index)):
+            return True
+        return not state.backend.runs_work(0)
+
+    def postpone(self, address: int) -> int:
+        later = lent_memory(address, self.nbytes, self.writer, self.lender)
+        later.readers, later.has_forgotten_readers = self.readers, self.has_forgotten_readers
+        later.was_exported, later.has_unseen_users = self.was_exported, self.has_unseen_users
+        _postponed.append(later)
+        self.lender = None
+        return 0
+
     def release(self) -> int:
         address, self.address = self.address, 0
         if not address or not Py_IsInitialized():
@@ -127,6 +153,8 @@ class Memory:
         if state.is_asynchronous and is_forked():
             return 0
         try:
+            if self.must_postpone():
+                return self.postpone(address)
             if self.has_unseen_users:
                 state.backend.synchronize()
             has_one_user = self.readers is None and not (self.was_exported and stream.handle)
@@ -145,7 +173,7 @@ class Memory:
             pass
         except BaseException as interrupt:  # while it waited for a lock
             raise_later(interrupt)
-        self.lender = None
+        self.lender = self.source = None
         return 0
 
 
@@ -165,6 +193,12 @@ class Export:
                 self.memory.release()
 
 
+def release_postponed() -> None:
+    """Each that still cannot go is postponed again."""
+    waiting = _postponed[:]
+    del _postponed[: len(waiting)]
+
+
 def lent_memory(address: int, nbytes: int, stream: Stream, lender: object) -> Memory:
     memory = Memory.__new__(Memory)
     memory.address = address
@@ -177,6 +211,8 @@ def lent_memory(address: int, nbytes: int, stream: Stream, lender: object) -> Me
 def allocate(nbytes: int, stream: Stream) -> Memory:
     """From the device's stream-ordered pool."""
     state = stream.state
+    if _postponed:
+        release_postponed()
     if not stream.is_durable:  # It may be capturing, or gone when the memory is freed.
         stream = state.side_stream("allocation")
     address = stream.take_spare(nbytes)

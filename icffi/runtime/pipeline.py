@@ -196,6 +196,7 @@ class Pipeline(Work):
             if use.memory is not None:
                 if not use.memory.is_ready_on(handle, use.writes):
                     return False
+                use.memory.note_use(use.writes)
                 partners |= use.memory.partners
             if use.framework is not None and use.framework.streams is not None:
                 libraries |= use.framework.streams.bit
@@ -231,6 +232,8 @@ class Pipeline(Work):
         self.turn.take()
         try:
             handle = self.prepare(named)
+            if outer is not None and named is None:  # A library's current stream matters only when that runs.
+                handle = 0
             # The short way: every array is on the device and ready on one stream.
             if self.is_plain and outer is None and self.is_ready_on(handle):
                 self.enqueue_untraced(handle)

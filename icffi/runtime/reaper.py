@@ -24,7 +24,7 @@ _idle_events: dict[DeviceState, list[int]] = {}
 _changing = _thread.RLock()  # Reentrant: dropping an object may hold another.
 _polling = _thread.allocate_lock()
 _wakings: SimpleQueue[None] = SimpleQueue()
-_has_thread = False
+_thread_id = 0
 
 
 def hold(stream: Stream, objects: object) -> None:
@@ -53,11 +53,14 @@ def held_by_graph(stream: Stream) -> dict[int, object]:
     return _by_capture[capture][1]
 
 
+def is_this_thread() -> bool:
+    return _thread.get_ident() == _thread_id
+
+
 def _wake() -> None:
-    global _has_thread
-    if not _has_thread:
-        _has_thread = True
-        _thread.start_new_thread(_reap_forever, ())
+    global _thread_id
+    if not _thread_id:
+        _thread_id = _thread.start_new_thread(_reap_forever, ())
         atexit.register(_stop)
     _wakings.put(None)
 

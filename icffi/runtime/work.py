@@ -212,6 +212,9 @@ class Work:
 
     def enqueue_in_order(self, stream: Stream) -> int:
         """The work waits for each array's own stream, and that stream then waits for the work."""
+        for use in self.uses:
+            if use.memory is not None:
+                use.memory.note_use(use.writes)
         others = self.other_streams(stream)
         for other in others:
             stream.follow(other)

@@ -96,6 +96,9 @@ ICFFI_COLD inline cudaError_t run_checked(const char* name, int device, size_t c
 
 // Stands in for a wrapper, so that a destructor gets the same device and the same care for exceptions.
 ICFFI_COLD inline cudaError_t run_destroy(void* destroy, void* const* arguments) {
+#ifdef ICFFI_TARGET_CUDA
+  RelaxedCapture relaxed;  // Garbage collection may run it during any capture.
+#endif
   if (destroy) reinterpret_cast<void (*)(void*)>(destroy)(arguments[1]);
   return cudaSuccess;
 }

@@ -98,6 +98,7 @@ static __global__ void __launch_bounds__(plan_threads)
       float count = tiles.down(each) * tiles.across(job), steps = tiles.steps(each.k_length);
       load = combine(load,
                      {count * steps, count * at_once(steps), count ? __fdividef(steps, at_once(steps)) : 0});
+      if (job.q_starts && i < job.batch && job.q_starts[i + 1] < job.q_starts[i]) load.items = INFINITY;
     }
     load = team_reduce(load, combine);
     fair = fmaxf(__fdividef(load.steps, tiles.workers), tiles.fewest_steps());
@@ -110,7 +111,7 @@ static __global__ void __launch_bounds__(plan_threads)
   for (int first = 0; first < job.sequences(); first += blockDim.x) {
     int i = first + threadIdx.x;
     Sequence each = i < job.sequences() ? job.sequence(i) : Sequence{};
-    // Only packed queries that overlap many times make so many. One bad sequence then takes them all.
+    // Packed queries whose offsets fall overlap each other. One bad sequence then takes them all.
     if (load.items > most_items) each = {0, 0, i == 0 ? job.q_tokens : 0, 0, 0, true};
     float steps = tiles.steps(each.k_length);
     int shares = !tiles.slots ? 1

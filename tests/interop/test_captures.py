@@ -3,6 +3,7 @@
 import gc
 import time
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,7 +35,6 @@ def capture(request, torch, cupy):
             finally:
                 replay.append(stream.end_capture().launch)
 
-    gc.collect()  # Freeing what an earlier test exported waits for the device.
     return by_torch if request.param == "torch" else by_cupy
 
 
@@ -168,3 +168,27 @@ def test_memory_of_another_context_is_refused(lib, cupy, run_python):
         assert own.numpy()[0] == 2
     """
     run_python(script)
+
+
+def test_a_graph_has_its_scratch_to_itself(target, capture, put):
+    lib = icffi.load(Path(__file__).parent.parent / "signatures" / "kernels")
+    x, y = put(1), put(0)
+    lib.through_scratch(x, y, 0)
+    with capture() as replay:
+        lib.through_scratch(x, y, 0)
+        others = [lib.copy(x) for _ in range(2)]
+        lib.through_scratch(y, y, 0)
+    others += [put(1) for _ in range(8)]
+    replay[0]()
+    assert [first(each) for each in (y, *others)] == [36] + [1] * 10
+
+
+def test_shared_memory_may_be_dropped_during_a_capture(lib, capture, cupy):
+    x, device = icffi.empty(4).fill(1), icffi.Device()
+    before = device.used_memory
+    dropped = [cupy.asarray(icffi.zeros(1 << 20)), icffi.from_dlpack(cupy.zeros(4))]
+    with capture() as replay:
+        dropped.clear()
+        lib.saxpy(x, x, 1.0)
+    replay[0]()
+    assert (first(x), device.used_memory <= before) == (2, True)

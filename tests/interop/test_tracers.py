@@ -1,5 +1,6 @@
 """torch's tracers either keep a call or refuse it. tests/test_routes.py has each route to a launch."""
 
+import numpy as np
 import pytest
 
 import icffi
@@ -75,3 +76,24 @@ def test_other_uses_of_a_traced_tensor_are_refused(cpu_lib, torch, jit_trace, us
     }.get(use) or getattr(icffi, use)
     with pytest.raises(icffi.StateError, match=r"torch\.jit\.trace"):
         jit_trace(lambda x: (function(x), x + 1)[1], torch.ones(1))
+
+
+@pytest.mark.parametrize("use", ["call", "bound", "fill", "copy_from"])
+def test_a_device_array_that_shares_a_tensor_counts_as_that_tensor(lib, torch, target, use):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    tensor = torch.ones(2, device=target)
+    shared = icffi.from_dlpack(tensor)
+    write = {
+        "call": lambda: lib.saxpy(shared, shared, 1.0),
+        "bound": lib.saxpy.bind(shared, shared, 1.0),
+        "fill": lambda: shared.fill(2),
+        "copy_from": lambda: shared.copy_from(np.float32([2, 2])),
+    }[use]
+    with pytest.raises(icffi.StateError, match="cannot be traced by"):
+        make_fx(lambda x: (write(), x + tensor)[1])(tensor)
+    loss = (torch.ones_like(tensor).requires_grad_() * tensor).sum()
+    write()
+    assert tensor.tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

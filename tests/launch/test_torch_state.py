@@ -4,7 +4,7 @@ import pytest
 
 SCRIPT = """
     import torch, icffi
-    from icffi.launch import torch_state
+    from icffi.runtime import torch_state
     if {hidden}:
         torch_state._SYMBOLS += ("not_in_this_torch",)
     print(type(torch_state.state_for(torch.zeros(1))).__name__)

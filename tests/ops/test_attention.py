@@ -456,3 +456,11 @@ REFUSALS = [
 def test_refusals(on_cpu, call, kind, text):
     with pytest.raises(kind, match=text):
         call()
+
+
+def test_ragged_queries_whose_offsets_fall_give_nan_throughout(device):
+    q = np.ones((30, 1, 8), "float16")
+    out, _ = run(
+        device, ops.attention_varlen, q, q, q, ints([0, 20, 10, 30]), ints([0, 10, 20, 30]), 30, 30, v_dim=8
+    )
+    assert np.isnan(out).all()

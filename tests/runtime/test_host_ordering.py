@@ -90,6 +90,15 @@ def test_a_cpu_tensor_and_its_numpy_view_are_one_array(builtin, torch):
     assert y.tolist() == [3] * 4
 
 
+def test_a_device_array_over_host_memory_sees_a_jobs_result(on_cpu):
+    lib, (x, y) = icffi.load(icffi.paths.KERNELS), filled(1, 0)
+    shared = icffi.from_dlpack(y)
+    job = lib.saxpy_f32.submit(x, y, 1.0)
+    lib.saxpy_f32(x, shared, 1.0)
+    job.wait()
+    assert (y == 2).all()
+
+
 def test_threads_that_update_one_array_lose_nothing(builtin):
     x, y = filled(1, 0, size=1000)
 

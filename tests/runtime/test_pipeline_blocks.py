@@ -108,6 +108,14 @@ def test_reading_a_recorded_output_at_once_is_refused(lib, reader):
             read(out[1:])
 
 
+def test_writing_what_a_host_in_has_read_is_refused(lib):
+    values = np.ones(4, "float32")
+    with icffi.Pipeline():
+        lib.first_of(values)
+        with pytest.raises(icffi.StateError, match="as a HostIn"):
+            lib.copy_after(icffi.zeros(4), values, 0)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("is_last", [False, True])
 def test_cupys_work_is_refused_and_does_not_run(slow, cupy, is_last):

@@ -11,8 +11,8 @@ from icffi.launch import wording
 SETS = """
 #include <icffi.h>
 using namespace icffi;
-struct Plan {};
-struct Other {};
+struct Plan {}; struct Other {}; enum class Mode { fast }; enum class Side { left };
+struct Point { int x; }; struct Span { int size; }; ICFFI_STRUCT(Point, x) ICFFI_STRUCT(Span, size)
 #define K(name, ...) \\
   ICFFI_KERNEL(name)(LaunchParams, Result<int> line, __VA_ARGS__) { line = __LINE__ - 8; return cudaSuccess; }
 
@@ -31,7 +31,14 @@ K(k11, In<double> x, In<float> y)
 K(k12, In<double> x, In<int> y)
 K(k13, int8_t x, int8_t y)
 K(k14, float x, float y)
-ICFFI_OVERLOADS(pick, k0, k1, k2, k3, k4, k5, k6, k7, k8, k9, k10, k11, k12, k13, k14)
+K(k15, In<Point> x)
+K(k16, In<Span> x)
+K(k17, Point x)
+K(k18, Span x)
+K(k19, Mode x, bool y)
+K(k20, Side x, bool y)
+ICFFI_OVERLOADS(pick, k0, k1, k2, k3, k4, k5, k6, k7, k8, k9, k10, k11, k12, k13, k14, k15, k16, k17, k18,
+                k19, k20)
 ICFFI_KERNEL(make)(LaunchParams, Result<Handle<Plan>> plan, Result<Handle<Other>> other) {
   plan = make_handle<Plan>();
   other = make_handle<Other>();
@@ -56,7 +63,9 @@ def test_a_member_is_chosen_with_no_refusal_on_the_way(target, torch, monkeypatc
         0: [icffi.zeros((2, 3))], 1: [icffi.zeros((2, 4))], 2: [icffi.zeros((2, 5))],
         5: [icffi.zeros((1, 1, 3))],
         6: [[floats]], 7: [(doubles, doubles)], 8: ["text"], 9: [plan], 10: [other], 11: [doubles, floats],
-        12: [doubles, integers], 13: [1, 1], 14: [1.0, 1],
+        12: [doubles, integers], 13: [1, -128], 14: [128, 1],
+        15: [icffi.zeros(2, lib.types.Point.dtype)], 16: [np.zeros(2, lib.types.Span.dtype)],
+        17: [lib.types.Point(1)], 18: [{"size": 1}], 19: ["fast", True], 20: [lib.types.Side.left, True],
     }  # fmt: skip
     if target == "cuda":
         wide = torch.zeros(4, 8, device="cuda")
@@ -66,7 +75,6 @@ def test_a_member_is_chosen_with_no_refusal_on_the_way(target, torch, monkeypatc
         for _ in range(2):
             for member, arguments in calls.items():
                 assert lib.pick(*arguments) == lib.pick(**dict(zip("xy", arguments, strict=False))) == member
-    assert lib.pick(1000, 1) == 14  # Only its value shows that it does not fit an int8_t.
 
 
 @pytest.mark.parametrize(

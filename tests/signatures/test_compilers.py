@@ -115,3 +115,22 @@ def test_scratch_comes_from_xla(lib, jax):
     assert icffi.interop.jax.wrap(lib.large_scratch)(x, 1 << 28).tolist() == [6] * 4
     memory = jax.devices("cuda")[0].memory_stats()
     assert memory["peak_bytes_in_use"] >= 1 << 30 > memory["bytes_in_use"]
+
+
+def test_members_that_differ_by_a_size_are_traced_as_they_run(torch, target):
+    source = """
+        #include <icffi.h>
+        using namespace icffi;
+        #define K(name, from, to) ICFFI_KERNEL(name)(LaunchParams, InArray<float, from> x, \\
+                                                    NewArray<float, to> y) { return cudaSuccess; }
+        K(three, "n 3", "n") K(four, "n 4", "2*n") K(square, "n n", "1") K(other, "m n", "3*m")
+        ICFFI_OVERLOADS(pick, three, four, square, other)
+    """
+    lib = icffi.interop.torch.register(icffi.load_source(source))
+    torch.compiler.reset()
+    length = torch.compile(
+        lambda x: lib.pick(x).shape[0] + lib.pick(x)[:0].sum(), fullgraph=True, backend="aot_eager"
+    )
+    assert [length(torch.ones(5, columns, device=target)).item() for columns in (3, 4, 5)] == [5, 10, 1]
+    with pytest.raises(icffi.ArgumentValueError, match="another member than was compiled"):
+        length(torch.ones(5, 6, device=target))

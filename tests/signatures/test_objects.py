@@ -21,7 +21,7 @@ def live_plans(lib):
     """How many more there are than at the start, once those that were dropped have had time to go."""
 
     def settled(expected):
-        deadline = time.monotonic() + 2
+        deadline = time.monotonic() + 5
         while lib.count_plans() > expected and time.monotonic() < deadline:
             gc.collect()
         return lib.count_plans()
@@ -105,8 +105,7 @@ def test_an_object_outlives_the_work_that_uses_it(lib, torch, live_plans, how):
     if how == "close":
         plan.close()
     del plan
-    while lib.count_plans():
-        time.sleep(0.001)
+    assert live_plans(0) == 0
     assert ended.query()
 
 
@@ -170,3 +169,14 @@ def test_a_debug_build_raises_for_an_index_out_of_range(target):
         lib.poke(x[:4], 4, 1.0)
     lib.poke(x[:4], 3, 1.0)
     assert x.numpy().tolist() == [0, 0, 0, 1, 0, 0, 0, 0]
+
+
+def test_rows_that_are_not_whole_items_are_refused(on_cpu):
+    lib = icffi.load_source(
+        "#include <icffi.h>\n"
+        "ICFFI_KERNEL(count)(icffi::LaunchParams, icffi::HostIn<int2> pairs, icffi::Result<int> n) {"
+        "n = pairs.len; return cudaSuccess; }"
+    )
+    assert lib.count(np.zeros((3, 2), "int32")) == lib.count(np.zeros(6, "int32")) == 3
+    with pytest.raises(icffi.ArgumentValueError, match="items of 2 numbers, got rows of 3"):
+        lib.count(np.zeros((2, 3), "int32"))

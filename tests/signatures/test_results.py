@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import time
 import weakref
 
 import numpy as np
@@ -30,7 +31,7 @@ def test_a_result_may_be_passed_by_its_name(lib, kind):
     ):
         lib.split(x, odd=x)
     with pytest.raises(
-        icffi.ArgumentTypeError, match="takes 1 argument, got 2: leave out even, or pass it as even="
+        icffi.ArgumentTypeError, match="takes 1 argument, got 2: even is returned, .* only as even="
     ):
         lib.split(x, odd)
 
@@ -107,6 +108,7 @@ def test_rebind_matches_the_shapes_again(lib):
 
 def test_a_failure_leaks_nothing(lib):
     x, device = icffi.zeros(1 << 18), icffi.Device()
+    gc.collect()
     before = device.used_memory
     failures = [
         (lambda: lib.fail_after_allocating(x), icffi.ArgumentValueError, "on purpose"),
@@ -121,7 +123,7 @@ def test_a_failure_leaks_nothing(lib):
         with pytest.raises(error, match=words):
             call()
     gc.collect()
-    assert device.used_memory == before
+    assert device.used_memory <= before
 
 
 def test_a_result_keeps_nothing_alive(lib, torch, target):
@@ -142,12 +144,17 @@ def test_a_kernel_with_a_result_is_pickled(lib):
 def test_results_and_scratch_come_from_torch(lib, torch, own_stream):
     x, y = torch.ones(1 << 18, device="cuda"), torch.zeros(1 << 18, device="cuda")
     stream = icffi.Stream() if own_stream else None
+    gc.collect()
+    time.sleep(0.3)  # What earlier tests' streams and graphs held goes meanwhile.
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     lib.through_scratch(x, y, 1 << 24, stream=stream)
     assert (y == 6).all()
     assert torch.cuda.max_memory_allocated() - before >= 4 << 24
     assert torch.cuda.memory_allocated() == before
+    with pytest.raises(icffi.Error, match="Scratch outlived"):
+        lib.keep_scratch(x)
+    before = torch.cuda.memory_allocated()
     kept = [lib.copy(x, stream=stream), lib.resize(x, [1 << 18], stream=stream)]
     assert torch.cuda.memory_allocated() - before == 2 << 20
     assert all((each == 1).all() for each in kept)

@@ -23,7 +23,7 @@ REFUSALS = {
     "number": (lambda lib: lib.fill_points(ones(3), ones(2, 4)), "axis 1 of points is 4 but must be 3\n"),
     "rank": (
         lambda lib: lib.fill_points(ones(1, 3), ones(2, 3)),
-        r'point takes 1 axes \("3"\), got shape \(1, 3\)',
+        r'point takes 1 axis \("3"\), got shape \(1, 3\)',
     ),
     "too few": (lambda lib: lib.last_axis(ones()), "takes 1 to 16 axes"),
     "too many": (lambda lib: lib.copy(ones(*[1] * 17)), "takes 0 to 16 axes"),

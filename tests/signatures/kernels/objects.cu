@@ -136,3 +136,8 @@ ICFFI_KERNEL(large_scratch)(LaunchParams p, InArray<float, "n"> x, uint64_t spar
   uint64_t address;
   return icffi_through_scratch(p, x, y, spare, {&address});
 }
+
+ICFFI_KERNEL(keep_scratch)(LaunchParams p, In<float> x, Result<Handle<Scratch<float>>> kept) {
+  kept = make_handle<Scratch<float>>(p, x.len);
+  return cudaSuccess;
+}

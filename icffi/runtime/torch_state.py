@@ -11,7 +11,7 @@ from typing import Any
 
 import cython
 from cython.cimports.icffi.abi.c_types import Address, Addresses, Borrowed, Bytes, TensorPointer
-from cython.cimports.icffi.launch.torch_functions import Change, Describe, Flag, KeyTest, Tangent
+from cython.cimports.icffi.runtime.torch_functions import Change, Describe, Flag, KeyTest, Tangent
 
 _DESCRIBE = "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensor"  # since torch 2.10; 2.14 added a bool
 _SYMBOLS = (
