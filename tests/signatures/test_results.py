@@ -31,7 +31,7 @@ def test_a_result_may_be_passed_by_its_name(lib, kind):
     ):
         lib.split(x, odd=x)
     with pytest.raises(
-        icffi.ArgumentTypeError, match="takes 1 argument, got 2: even is returned, .* only as even="
+        icffi.ArgumentTypeError, match=r"takes 1 argument, got 2: even is returned, .* only as even="
     ):
         lib.split(x, odd)
 
