@@ -10,7 +10,5 @@ lib = icffi.load(Path(__file__).parent, target="cuda")
 
 for count in (0, 1, 1000, 3_000_000):
     keys = np.random.default_rng(count).standard_normal(count, np.float32)
-    result = np.full_like(keys, np.nan)
-    lib.sort(keys, result)
-    np.testing.assert_array_equal(result, np.sort(keys))
+    np.testing.assert_array_equal(lib.sort(keys), np.sort(keys))
     print(f"Sorted {count:,} keys")

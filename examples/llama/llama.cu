@@ -2,29 +2,28 @@
 #include <cuda_bf16.h>
 #include <icffi.h>
 
-using icffi::In, icffi::InTensor, icffi::LaunchParams, icffi::Out, icffi::OutTensor;
+using icffi::InArray, icffi::InTensor, icffi::LaunchParams, icffi::OutArray;
 using bf16 = __nv_bfloat16;
 
 __global__ void embed_kernel(InTensor<bf16, 2> table, const int32_t* tokens, int32_t* lengths, bf16* out) {
   icffi::wait_for_previous();
   int64_t width = table.shape[1];
   for (int i = threadIdx.x; i < width; i += blockDim.x)
-    out[blockIdx.x * width + i] = table.ptr[tokens[blockIdx.x] * width + i];
+    out[blockIdx.x * width + i] = table(tokens[blockIdx.x], i);
   if (threadIdx.x == 0) ++lengths[blockIdx.x];
 }
 
 // Looks up each sequence's token, and counts it.
-ICFFI_KERNEL(embed)(LaunchParams p, InTensor<bf16, 2> table, In<int32_t> tokens, Out<int32_t> lengths,
-                    Out<bf16> out) {
-  ICFFI_REQUIRE(lengths.len == tokens.len && out.len == tokens.len * table.shape[1]);
-  auto config = icffi::blocks(p, tokens.len, 256).dependent(icffi::Overlap::in_graphs);
+ICFFI_KERNEL(embed)(LaunchParams p, InArray<bf16, "_ width"> table, InArray<int32_t, "batch"> tokens,
+                    OutArray<int32_t, "batch"> lengths, OutArray<bf16, "batch width"> out) {
+  auto config = icffi::blocks(p, tokens.size(0), 256).dependent(icffi::Overlap::in_graphs);
   return icffi::launch(config, embed_kernel, table, tokens.ptr, lengths.ptr, out.ptr);
 }
 
 struct Cache {
-  OutTensor<bf16, 4> keys, values;  // (pages, page, kv_heads, dim)
-  InTensor<int32_t, 2> table;
-  In<int32_t> lengths;
+  OutArray<bf16, "pages page kv_heads dim"> keys, values;
+  InArray<int32_t, "batch _"> table;
+  InArray<int32_t, "batch"> lengths;
 };
 ICFFI_STRUCT(Cache, keys, values, table, lengths)
 
@@ -40,19 +39,15 @@ __global__ void rotate_kernel(InTensor<bf16, 3> qkv, bf16* queries, Cache cache)
   if (kv_head < kv_heads) sincosf(position * powf(10000, -float(threadIdx.x) / blockDim.x), &sine, &cosine);
   bf16* to = queries + (sequence * heads + blockIdx.x) * dim;
   if (kv_head >= 0) {
-    int64_t slot =
-        cache.table.ptr[sequence * cache.table.shape[1] + position / page] * page + position % page;
+    int64_t slot = cache.table(sequence, position / page) * page + position % page;
     to = (kv_head < kv_heads ? cache.keys : cache.values).ptr + (slot * kv_heads + kv_head % kv_heads) * dim;
   }
   to[threadIdx.x] = x * cosine - y * sine, to[threadIdx.x + blockDim.x] = y * cosine + x * sine;
 }
 
 // Turns the queries and keys by their position, and puts the keys and values in the cache.
-ICFFI_KERNEL(rotate_and_cache)(LaunchParams p, InTensor<bf16, 3> qkv, Out<bf16> queries, Cache cache) {
-  ICFFI_REQUIRE(queries.len == qkv.shape[0] * (qkv.shape[1] - 2 * cache.keys.shape[2]) * qkv.shape[2]);
-  ICFFI_REQUIRE(qkv.shape[0] == cache.lengths.len && qkv.shape[0] == cache.table.shape[0]);
-  ICFFI_REQUIRE(qkv.shape[2] == cache.keys.shape[3] &&
-                element_count(cache.keys) == element_count(cache.values));
+ICFFI_KERNEL(rotate_and_cache)(LaunchParams p, InArray<bf16, "batch all_heads dim"> qkv,
+                               OutArray<bf16, "batch 1 all_heads-2*kv_heads dim"> queries, Cache cache) {
   auto config = icffi::blocks(p, {qkv.shape[1], qkv.shape[0]}, qkv.shape[2] / 2);
   return icffi::launch(config.dependent(icffi::Overlap::in_graphs), rotate_kernel, qkv, queries.ptr, cache);
 }
@@ -65,15 +60,15 @@ __global__ void pick_kernel(InTensor<bf16, 2> logits, const bf16* tops, int32_t*
   float top = tops[blockIdx.x];
 #pragma unroll 8
   for (int i = threadIdx.x; i < logits.shape[1]; i += blockDim.x) {
-    if (float(logits.ptr[blockIdx.x * logits.shape[1] + i]) == top) atomicMin(&first, i);
+    if (float(logits(blockIdx.x, i)) == top) atomicMin(&first, i);
   }
   __syncthreads();
   if (threadIdx.x == 0) tokens[blockIdx.x] = first;
 }
 
 // Each sequence's next token is the first that has its top logit.
-ICFFI_KERNEL(pick)(LaunchParams p, InTensor<bf16, 2> logits, In<bf16> tops, Out<int32_t> tokens) {
-  ICFFI_REQUIRE(logits.shape[0] == tokens.len && tops.len == tokens.len);
-  auto config = icffi::blocks(p, tokens.len, 1024).dependent(icffi::Overlap::in_graphs);
+ICFFI_KERNEL(pick)(LaunchParams p, InArray<bf16, "batch _"> logits, InArray<bf16, "batch"> tops,
+                   OutArray<int32_t, "batch"> tokens) {
+  auto config = icffi::blocks(p, tokens.size(0), 1024).dependent(icffi::Overlap::in_graphs);
   return icffi::launch(config, pick_kernel, logits, tops.ptr, tokens.ptr);
 }

@@ -41,9 +41,8 @@ ICFFI_KERNEL(copy_maps)(icffi::LaunchParams p, CUtensorMap source, CUtensorMap d
 }
 
 // The wrapper encodes the maps, so Python passes plain arrays.
-ICFFI_KERNEL(copy)(icffi::LaunchParams p, icffi::InTensor<float, 2, icffi::Rows> x,
-                   icffi::OutTensor<float, 2, icffi::Rows> y) {
-  ICFFI_REQUIRE(x.shape[0] == y.shape[0] && x.shape[1] == y.shape[1], "x and y must have one shape");
+ICFFI_KERNEL(copy)(icffi::LaunchParams p, icffi::InArray<float, "rows columns", icffi::Rows> x,
+                   icffi::OutArray<float, "rows columns", icffi::Rows> y) {
   if (!icffi::element_count(x)) return cudaSuccess;
   CUtensorMap source, destination;
   ICFFI_TRY(icffi::encode_tensor_map(source, x, {tile_rows, tile_columns}));

@@ -1,41 +1,36 @@
 // out = silu(gate) * up, where each row of x holds its gates and then its ups. One kernel each way.
 #include <icffi.h>
 
+using icffi::InArray, icffi::LaunchParams, icffi::NewArray;
 using Input = icffi::InTensor<float, 2>;
 using Output = icffi::OutTensor<float, 2>;
 
 __device__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
-__global__ void forward_kernel(const float* x, float* out, uint64_t n, uint64_t width) {
-  for (uint64_t i : icffi::grid_stride(n)) {
-    uint64_t at = i + i / width * width;
-    out[i] = x[at] * sigmoid(x[at]) * x[at + width];
+__global__ void forward_kernel(Input x, Output out) {
+  int64_t width = out.size(1);
+  for (int64_t i : icffi::grid_stride(element_count(out))) {
+    int64_t row = i / width, column = i % width;
+    float gate = x(row, column), up = x(row, width + column);
+    out[i] = gate * sigmoid(gate) * up;
   }
 }
 
-__global__ void backward_kernel(const float* x, const float* grad_out, float* grad_x, uint64_t n,
-                                uint64_t width) {
-  for (uint64_t i : icffi::grid_stride(n)) {
-    uint64_t at = i + i / width * width;
-    float gate = x[at], s = sigmoid(gate);
-    grad_x[at] = grad_out[i] * x[at + width] * s * (1 + gate * (1 - s));
-    grad_x[at + width] = grad_out[i] * gate * s;
+__global__ void backward_kernel(Input x, Input grad_out, Output grad_x) {
+  int64_t width = grad_out.size(1);
+  for (int64_t i : icffi::grid_stride(element_count(grad_out))) {
+    int64_t row = i / width, column = i % width;
+    float gate = x(row, column), up = x(row, width + column), s = sigmoid(gate);
+    grad_x(row, column) = grad_out[i] * up * s * (1 + gate * (1 - s));
+    grad_x(row, width + column) = grad_out[i] * gate * s;
   }
 }
 
-ICFFI_KERNEL(forward)(icffi::LaunchParams p, Input x, Output out) {
-  ICFFI_REQUIRE(x.shape[0] == out.shape[0] && x.shape[1] == 2 * out.shape[1],
-                "out must be half as wide as x");
-  uint64_t n = element_count(out);
-  return icffi::launch(icffi::cover(p, n), forward_kernel, x.ptr, out.ptr, n, out.shape[1]);
+ICFFI_KERNEL(forward)(LaunchParams p, InArray<float, "rows n"> x, NewArray<float, "rows n/2"> out) {
+  return icffi::launch(icffi::cover(p, element_count(out)), forward_kernel, x, out);
 }
 
-ICFFI_KERNEL(backward)(icffi::LaunchParams p, Input x, Input grad_out, Output grad_x) {
-  ICFFI_REQUIRE(x.shape[0] == grad_out.shape[0] && x.shape[1] == 2 * grad_out.shape[1],
-                "grad_out must be half as wide as x");
-  ICFFI_REQUIRE(x.shape[0] == grad_x.shape[0] && x.shape[1] == grad_x.shape[1],
-                "grad_x must be shaped like x");
-  uint64_t n = element_count(grad_out);
-  return icffi::launch(icffi::cover(p, n), backward_kernel, x.ptr, grad_out.ptr, grad_x.ptr, n,
-                       grad_out.shape[1]);
+ICFFI_KERNEL(backward)(LaunchParams p, InArray<float, "rows n"> x, InArray<float, "rows n/2"> grad_out,
+                       NewArray<float, "rows n"> grad_x) {
+  return icffi::launch(icffi::cover(p, element_count(grad_out)), backward_kernel, x, grad_out, grad_x);
 }

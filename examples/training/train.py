@@ -19,16 +19,12 @@ class FusedSwiGLU(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         ctx.save_for_backward(x)
-        out = x.new_empty(x.shape[0], x.shape[1] // 2)
-        lib.forward(x, out)
-        return out
+        return lib.forward(x)
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor) -> Tensor:
         (x,) = ctx.saved_tensors
-        grad_x = torch.empty_like(x)
-        lib.backward(x, grad_out.contiguous(), grad_x)
-        return grad_x
+        return lib.backward(x, grad_out.contiguous())
 
 
 def fused_swiglu(x: Tensor) -> Tensor:

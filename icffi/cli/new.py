@@ -12,14 +12,14 @@ from icffi.errors import ArgumentValueError
 _KERNEL = """\
 #include <icffi.h>
 
-__global__ void saxpy_kernel(const float* x, float* y, float a, uint64_t n) {
-  for (uint64_t i : icffi::grid_stride(n)) y[i] += a * x[i];
+__global__ void saxpy_kernel(icffi::In<float> x, icffi::In<float> y, icffi::Out<float> out, float a) {
+  for (uint64_t i : icffi::grid_stride(out.len)) out[i] = a * x[i] + y[i];
 }
 
-// Python calls this as lib.saxpy(x, y, a), and every argument is checked against these types.
-ICFFI_KERNEL(saxpy)(icffi::LaunchParams p, icffi::In<float> x, icffi::Out<float> y, float a) {
-  ICFFI_REQUIRE(x.len == y.len, "x has ", x.len, " elements but y has ", y.len);
-  return icffi::launch(icffi::cover_strided(p, y.len), saxpy_kernel, x.ptr, y.ptr, a, y.len);
+// Python calls this as out = lib.saxpy(x, y, a). Every argument is checked against these types and shapes.
+ICFFI_KERNEL(saxpy)(icffi::LaunchParams p, icffi::InArray<float, "n"> x, icffi::InArray<float, "n"> y,
+                    icffi::NewArray<float, "n"> out, float a = 1) {
+  return icffi::launch(icffi::cover_strided(p, out.size(0)), saxpy_kernel, x, y, out, a);
 }
 """
 
@@ -41,13 +41,11 @@ def lib():
 @pytest.mark.parametrize("n", [0, 1, 1000, 100_003])
 def test_saxpy_matches_numpy(lib, n):
     x, y = np.random.default_rng(0).random((2, n), dtype=np.float32)
-    expected = y + 2 * x
-    lib.saxpy(x, y, 2.0)
-    np.testing.assert_allclose(y, expected, rtol=1e-6)
+    np.testing.assert_allclose(lib.saxpy(x, y, 2.0), 2 * x + y, rtol=1e-6)
 
 
 def test_saxpy_refuses_unequal_lengths(lib):
-    with pytest.raises(icffi.ArgumentValueError, match="x has 3 elements but y has 4"):
+    with pytest.raises(icffi.ArgumentValueError, match="n is 3 in x but 4 in y"):
         lib.saxpy(np.ones(3, np.float32), np.ones(4, np.float32), 2.0)
 """
 

@@ -15,8 +15,14 @@ from icffi.toolchain.toolkit import find_cuda_include
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def has_cublas():
-    return (find_cuda_include() / "cublas_v2.h").exists() or any(distributions(name="nvidia-cublas"))
+def options_for(name):
+    """Finds the library that an example links, as its run.py does, or skips the test."""
+    library = {"cublas_matmul": "cublas", "cufft_plan": "cufft"}.get(name)
+    if not library or (find_cuda_include() / f"{library}.h").exists():
+        return {}
+    wheel = next(iter(distributions(name=f"nvidia-{library}")), None) or pytest.skip(f"needs {library}")
+    folder = Path(wheel.locate_file("nvidia/cu13"))
+    return {"include": [folder / "include"], "link_dirs": [folder / "lib"]}
 
 
 @pytest.mark.gpu
@@ -25,19 +31,32 @@ def has_cublas():
     [
         ("tma_copy", "encode_tensor_map"),
         ("cub_sort", "3,000,000 keys"),
+        ("cub_select", "of 3,000,000 elements"),
+        ("cufft_plan", "one cuFFT plan"),
         ("cublas_matmul", "one cuBLAS handle"),
     ],
 )
 def test_an_example_runs(name, last_line):
     if name == "tma_copy" and icffi.Device().capability < (9, 0):
         pytest.skip("needs compute capability 9.0")
-    if name == "cublas_matmul" and not has_cublas():
-        pytest.skip("needs cuBLAS")
+    options_for(name)
     ran = subprocess.run(
         [sys.executable, EXAMPLES / name / "run.py"], capture_output=True, text=True, timeout=200
     )
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert ran.stdout.rstrip().endswith(last_line)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "result"),
+    [
+        ("cub_select", "above", "NewArray<float> kept"),
+        ("cufft_plan", "make_plan", "Result<Handle<Plan>> plan"),
+    ],
+)
+def test_an_example_builds(name, kernel, result):
+    library = cached_build(EXAMPLES / name, target="cuda", arch="sm_90", **options_for(name))
+    assert result in str(describe(library).signature(kernel))
 
 
 def test_a_library_that_encodes_tensor_maps_does_not_link_the_driver():
