@@ -40,6 +40,15 @@ def test_the_tutorial_runs_in_an_empty_folder(target, run_python, monkeypatch, t
         subprocess.run([sys.executable, "-m", *line.split()], check=True)
 
 
+def test_the_signatures_page_is_one_library_and_one_program(target, run_python, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    Path("mykernels").mkdir()
+    Path("mykernels/signatures.cu").write_text("\n".join(blocks("docs/signatures.md", "cpp")))
+    program = "\n".join(blocks("docs/signatures.md", "python"))
+    # Each `except` on the page must be reached.
+    run_python(program.replace("\nexcept ", "\n    raise SystemExit('not refused')\nexcept "))
+
+
 def test_the_reference_has_every_public_name():
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference.md").read_text()))
     assert {*icffi.__all__, *icffi.ops.__all__} <= named
