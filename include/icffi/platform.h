@@ -25,5 +25,9 @@
 // and -Bsymbolic.
 #define ICFFI_LOCAL __attribute__((visibility("hidden")))
 
-// For code off the launch path: it is compiled once and for size, which keeps builds short.
+// For code off the launch path: it is compiled once and barely optimised, which keeps builds short.
+#ifdef __clang__
 #define ICFFI_COLD __attribute__((cold, noinline))
+#else
+#define ICFFI_COLD __attribute__((cold, noinline, optimize("Og")))
+#endif
