@@ -7,11 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from icffi.abi.dtypes import ELEMENTS
 from icffi.abi.record import ARCHITECTURE_PREFIXES, Entry, Record
 from icffi.abi.rivals import may_take_calls
 from icffi.abi.shape_changes import ArrayPair, Comparison, shape_of
-from icffi.abi.signature import Field, Parameter, Signature, Type
+from icffi.abi.signature import Field, Parameter, Signature, Type, default_text
 
 Slot: TypeAlias = Parameter | Field
 
@@ -265,23 +264,7 @@ def _default(where: str, old: Slot, new: Slot, was_omissible: bool) -> Iterator[
         )
     else:
         kept = not was_omissible
-    yield _change(not kept, where, f"its default was {_shown(old)}, and is now {_shown(new)}")
-
-
-def _shown(slot: Slot) -> str:
-    type_ = slot.type.inner if slot.type.kind == "optional" else slot.type
-    if isinstance(slot.default, bytes) and slot.type.kind == "str":
-        return f"{slot.default.decode('utf-8', 'replace')!r:.64}"
-    digits = slot.default.hex() if isinstance(slot.default, bytes) else slot.default or ""
-    number = type_.inner if type_.kind == "enum" else type_
-    if number.kind == "scalar":
-        element = ELEMENTS[number.name]
-        flag = "01.*" if slot.type.kind == "optional" else ""
-        if value := re.fullmatch(f"([0-9a-f]{{{2 * element.size}}}){flag}", digits):
-            import numpy as np  # Slow to import, and most comparisons find no change.
-
-            return ", ".join(map(str, np.frombuffer(bytes.fromhex(value[1]), element.dtype)))
-    return f"bytes {digits:.64}" if digits else "none"
+    yield _change(not kept, where, f"its default was {default_text(old)}, and is now {default_text(new)}")
 
 
 def _named(old: Type, new: Type) -> Iterator[Change]:

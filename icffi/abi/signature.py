@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
+from icffi.abi.dtypes import ELEMENTS
 from icffi.errors import LoadError
 
 LAUNCH_KEYWORDS = ("grid", "block", "shared_mem", "stream")
@@ -182,11 +183,31 @@ class Signature(NamedTuple):
         return frozenset(names)
 
     def __str__(self) -> str:
-        return f"{self.name}({', '.join(f'{each.type} {each.name}' for each in self.parameters)})"
+        declared = (
+            f"{each.type} {each.name}" + ("" if each.default is None else f" = {default_text(each)}")
+            for each in self.parameters
+        )
+        return f"{self.name}({', '.join(declared)})"
 
     @property
     def c_declaration(self) -> str:
         return f"cudaError_t icffi_{self.name}({self.text})"
+
+
+def default_text(slot: Parameter | Field) -> str:
+    type_ = slot.type.inner if slot.type.kind == "optional" else slot.type
+    if isinstance(slot.default, bytes) and slot.type.kind == "str":
+        return f"{slot.default.decode('utf-8', 'replace')!r:.64}"
+    digits = slot.default.hex() if isinstance(slot.default, bytes) else slot.default or ""
+    number = type_.inner if type_.kind == "enum" else type_
+    if number.kind == "scalar":
+        element = ELEMENTS[number.name]
+        flag = "01.*" if slot.type.kind == "optional" else ""
+        if value := re.fullmatch(f"([0-9a-f]{{{2 * element.size}}}){flag}", digits):
+            import numpy as np  # Slow to import, and the commands seldom need it.
+
+            return ", ".join(map(str, np.frombuffer(bytes.fromhex(value[1]), element.dtype)))
+    return f"bytes {digits:.64}" if digits else "none"
 
 
 def _is_returned(type_: Type) -> bool:

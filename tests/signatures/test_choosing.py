@@ -125,6 +125,6 @@ def test_help_shows_defaults_and_results(lib):
     parameters = inspect.signature(lib.rms_norm).parameters
     assert list(parameters)[:4] == ["x", "weight", "eps", "out"]
     assert (parameters["eps"].default, parameters["out"].kind) == (1e-6, inspect.Parameter.KEYWORD_ONLY)
-    assert 'NewArray<__half, "*batch d"> out' in lib.rms_norm.__doc__
+    assert 'NewArray<__half, "*batch d"> out, float eps = 1e-06)' in lib.rms_norm.__doc__
     defaults = {name: each.default for name, each in inspect.signature(lib.echo_defaults).parameters.items()}
     assert (defaults["label"], defaults["limit"], defaults["bias"]) == ('a, "é"', 2.5, None)
