@@ -11,9 +11,10 @@ from setuptools.command.build_py import build_py
 
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 
+from icffi.toolchain.compiler import job_count
 from icffi.toolchain.hook import with_kernels
 
-JOBS = len(os.sched_getaffinity(0))
+JOBS = job_count()
 # These follow Python's own -O3 -g, and CFLAGS follows them.
 C_FLAGS = ["-O2", "-g0", *os.environ.get("CFLAGS", "").split()]
 

@@ -29,12 +29,15 @@ def _preload() -> list[str]:
     from icffi.toolchain import process
     from icffi.toolchain.host import HostCompiler
 
-    compiler = HostCompiler().path
+    compiler = HostCompiler().command
     paths = [
-        process.run([compiler, f"-print-file-name={name}"]).strip() for name in ("libasan.so", "libstdc++.so")
+        process.run([*compiler, f"-print-file-name={name}"]).strip()
+        for name in ("libasan.so", "libstdc++.so")
     ]
     if not all(map(os.path.isabs, paths)):
-        raise BuildError(f"{compiler} has no AddressSanitizer: install your distribution's libasan package")
+        raise BuildError(
+            "the cpu target's g++ has no AddressSanitizer: install your distribution's libasan package"
+        )
     return paths
 
 

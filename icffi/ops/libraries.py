@@ -5,15 +5,22 @@ from __future__ import annotations
 from functools import cache
 
 from icffi import paths
-from icffi.errors import ArgumentTypeError
+from icffi.errors import ArgumentTypeError, LoadError
 from icffi.launch.kernel import Kernel
 from icffi.launch.library import Library
 from icffi.launch.loading import load
+from icffi.toolchain import gpus
+from icffi.toolchain.nvcc import AMPERE
 
 
 @cache
 def family(name: str, target: str) -> Library:
     """A wheel has it built for cuda; otherwise it is built like any folder."""
+    if target == "cuda" and (newest := max(gpus.architectures(), default=AMPERE)) < AMPERE:
+        raise LoadError(
+            f"icffi.ops needs compute capability 8.0 or later, and this machine has sm_{newest}. "
+            "Your own kernels run from 7.5"
+        )
     is_prebuilt = target == "cuda" and not paths.IN_CHECKOUT
     return load(paths.KERNELS / (f"{name}.so" if is_prebuilt else name), target=target)
 

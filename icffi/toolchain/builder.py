@@ -11,6 +11,7 @@ from icffi.toolchain.compiler import compiler_for, find_library, stamp
 from icffi.toolchain.eviction import trim
 from icffi.toolchain.forks import importing
 from icffi.toolchain.options import BuildOptions, Request, Source, StrPath, resolve
+from icffi.toolchain.sources import HOST_SUFFIXES
 
 __all__ = ["BuildOptions", "build", "cached_build", "library_for", "write_library"]
 
@@ -21,13 +22,13 @@ def _own_stamps() -> list[str]:
 
 
 def _find_or_make(request: Request) -> Path:
-    sources, target, settings = request
+    sources, target, settings, spare = request
     compiler = compiler_for(target)
     settings = settings._replace(arch=compiler.architectures(settings.arch))
     compile_key = digest(target, compiler.identity(), _own_stamps(), settings._replace(link=(), link_dirs=()))
     linked = [stamp(find_library(name, settings.link_dirs) or f"/-l{name}") for name in settings.link]
     stem = Path(sources[0]).stem if len(sources) == 1 else Path(os.path.commonpath(sources)).name
-    entry = Entry("libraries", digest(compile_key, sources, linked), stem, ".so")
+    entry = Entry("libraries", digest(compile_key, sources, spare, linked), stem, ".so")
     if found := entry.find(Files()):
         return found.path
 
@@ -35,7 +36,7 @@ def _find_or_make(request: Request) -> Path:
         from icffi.toolchain.steps import Build
 
     trim(cache_dir())
-    return Build(target, compiler, settings, compile_key).library(entry, sources)
+    return Build(target, compiler, settings, compile_key).library(entry, sources, spare)
 
 
 def library_for(request: Request) -> Path:
@@ -51,7 +52,7 @@ def cached_build(source: Source, **options: Unpack[BuildOptions]) -> Path:
 
 
 def build(source: Source, output: StrPath, **options: Unpack[BuildOptions]) -> Path:
-    """Compile a folder, a .cu file or a list of them into the shared library `output`, and return its path.
+    """Compile a folder, a source or a list of them into the shared library `output`, and return its path.
 
     The keywords are target, arch, defines, flags, rdc, debug, include, link and link_dirs, as in icffi.toml.
     An old library at `output` is replaced in one step. Any other file there is kept, with a BuildError.
@@ -61,7 +62,7 @@ def build(source: Source, output: StrPath, **options: Unpack[BuildOptions]) -> P
 
 def write_library(request: Request, path: Path) -> Path:
     try:
-        if path.suffix.lower() in (".cu", ".cuh", ".h", ".toml") or (
+        if path.suffix.lower() in (".cu", ".cuh", ".h", ".toml", *HOST_SUFFIXES) or (
             path.exists() and not _is_replaceable(path)
         ):
             raise BuildError(f"will not write a library over {path}; name a file such as kernels.so")

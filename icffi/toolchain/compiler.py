@@ -18,7 +18,8 @@ from icffi.toolchain.forks import importing
 TARGETS = {"cuda": ("nvcc", "Nvcc"), "cpu": ("host", "HostCompiler"), "hip": ("hipcc", "Hipcc")}
 
 # For the host compiler, in GCC's spelling.
-HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden")
+C_FLAGS = ("-fPIC", "-fvisibility=hidden")
+HOST_FLAGS = (*C_FLAGS, "-fvisibility-inlines-hidden")
 # For debug_info.py. Tracking where each variable lives is the slow part of -g.
 DEBUG_FLAGS = ("-gdwarf-4", "-fno-var-tracking")
 # The last two are for link_report.py. GNU ld, gold, lld and mold have both, whereas --dependency-file needs
@@ -116,6 +117,25 @@ def which(program: str) -> Path | None:
     return None
 
 
+def named_command(variable: str) -> list[str]:
+    """The program and arguments in a variable such as CXX, which may hold "ccache g++". Empty if unset."""
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        return []
+    name, *arguments = [value] if which(value) else value.split()
+    if not (path := which(name)):
+        raise BuildError(f"{variable} is {value!r}, which is not a program: name a C++ compiler, or unset it")
+    return [str(path), *arguments]
+
+
+def job_count() -> int:
+    """How many compilers may run at once."""
+    limit = os.environ.get("MAX_JOBS", "").strip()
+    if limit and not (re.fullmatch("[0-9]{1,9}", limit) and int(limit)):
+        raise BuildError(f"MAX_JOBS is {limit!r:.80}; give a positive number of compilers to run at once")
+    return int(limit) if limit else len(os.sched_getaffinity(0))
+
+
 def stamp(path: str | Path) -> str:
     """Text that changes when an installed file is replaced, added or removed."""
     try:
@@ -130,11 +150,11 @@ def environment(*names: str) -> list[str]:
     return [f"{name}={os.environ[name]}" for name in (*names, *HOST_ENVIRONMENT) if name in os.environ]
 
 
-def host_programs(driver: str | Path) -> list[str]:
+def host_programs(*driver: str | Path) -> list[str]:
     """What a GCC or Clang driver runs, which may change while a script or ccache in front of it does not."""
     from icffi.toolchain import process
 
-    names = [process.run([driver, f"-print-prog-name={name}"]).strip() for name in ("cc1plus", "as", "ld")]
+    names = [process.run([*driver, f"-print-prog-name={name}"]).strip() for name in ("cc1plus", "as", "ld")]
     return [str(path) for name in names if (path := which(name))]
 
 

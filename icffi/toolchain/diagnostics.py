@@ -41,6 +41,9 @@ _HINTS = {  # by a pattern in the error's line
     r"\b(Handle|Str|Anywhere|(In|Out|New)Array)\W is ambiguous": (
         "icffi has a type of this name too. Write ::Name for your own, and icffi::Name for icffi's."
     ),
+    r"""function "lerp" matches|\blerp\(.*(conflicts with|is ambiguous)""": (
+        "C++20 has a lerp too. Put `#define lerp own_lerp` above your own, or above the #include that has it."
+    ),
     "'auto' parameter not permitted|template declaration is not allowed here": (
         "If a wrapper's parameter is auto, write ICFFI_GENERIC(name, (T, float, double))(parameters)."
     ),

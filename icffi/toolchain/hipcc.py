@@ -114,15 +114,19 @@ class Hipcc(Compiler):
         from icffi.toolchain import process
 
         work = output.parent
-        unit = f"unit_{digest(str(source))[:8]}.cu"  # Clang names a file's static symbols after it
+        is_c = source.suffix == ".c"
+        # Clang names a file's static symbols after it.
+        unit = f"unit_{digest(str(source))[:8]}{'.c' if is_c else '.cu'}"
         (work / unit).write_bytes(include_line(source))
         (work / "cuda").mkdir()
         for name, replacement in _HEADERS.items():
             (work / "cuda" / name).write_text(f"#include <{replacement}>\n")
-        users: list[str | Path] = ["-Icuda", "-include", INCLUDE / "icffi/hip.h", *common_arguments(settings)]
-        users += [f"-DICFFI_HIP_WARP_SIZE={_warp_size(settings.arch[0])}"]
-        flags = ["-std=c++20", "-Wno-c++11-narrowing", "-Wno-unused-result", *HOST_FLAGS]
-        flags += ["-Xarch_host", "-gdwarf-4"]  # for debug_info.py
+        users: list[str | Path] = ["-Icuda", *common_arguments(settings)]
+        flags = [*HOST_FLAGS, "-Xarch_host", "-gdwarf-4"]  # for debug_info.py
+        if not is_c:
+            users[:0] = ["-include", INCLUDE / "icffi/hip.h"]
+            users += [f"-DICFFI_HIP_WARP_SIZE={_warp_size(settings.arch[0])}"]
+            flags += ["-std=c++20", "-Wno-c++11-narrowing", "-Wno-unused-result"]
         self._run([*flags, "-MD", "-MF", "unit.d", "-c", unit, "-o", output.name], users, settings, work)
         lines = os.fsdecode((work / "headers.txt").read_bytes()).splitlines()
         of_all_passes = {os.path.join(work, re.sub(r"\\(.)", r"\1", line)) for line in lines}

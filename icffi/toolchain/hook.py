@@ -14,9 +14,9 @@ from icffi.errors import BuildError
 from icffi.toolchain.builder import write_library
 from icffi.toolchain.nvcc import PORTABLE
 from icffi.toolchain.options import BuildOptions, config_folder, resolve
-from icffi.toolchain.sources import CONFIG_NAME
+from icffi.toolchain.sources import CONFIG_NAME, HOST_SUFFIXES
 
-_SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".inl")
+_SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".inl", *HOST_SUFFIXES)
 
 
 def _is_source(path: Path) -> bool:

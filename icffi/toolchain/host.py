@@ -9,6 +9,7 @@ from pathlib import Path
 from icffi.errors import BuildError
 from icffi.paths import INCLUDE
 from icffi.toolchain.compiler import (
+    C_FLAGS,
     DEBUG_FLAGS,
     HOST_FLAGS,
     LINK_FLAGS,
@@ -17,6 +18,7 @@ from icffi.toolchain.compiler import (
     environment,
     host_programs,
     link_arguments,
+    named_command,
     stamp,
     which,
 )
@@ -131,29 +133,36 @@ def _device_pass_tests(arguments: Sequence[str | Path], work: Path) -> Iterator[
 
 class HostCompiler(Compiler):
     def __init__(self) -> None:
-        name = os.environ.get("ICFFI_CXX", "g++")
-        if not (path := which(name)):
-            raise BuildError(
-                f"the cpu target needs g++, and {name} was not found: install it, or set ICFFI_CXX"
-            )
-        self.path = path
+        # CXX is set for other tools too, and this target's options are GCC's own.
+        takes_cxx = not re.search(r"clang|icpx|nvc\+\+|hipcc", os.environ.get("CXX", ""))
+        self.command = named_command("ICFFI_CXX") or (named_command("CXX") if takes_cxx else [])
+        if not self.command:
+            if not (path := which("g++")):
+                raise BuildError(
+                    "the cpu target needs g++, which was not found: install it, or set ICFFI_CXX"
+                )
+            self.command = [str(path)]
+        self.path = Path(self.command[0])
         self._cuda_include = find_cuda_include()
         self._sanitizes = bool(os.environ.get(SANITIZE))
 
     def identity(self) -> Sequence[str]:
-        return [stamp(self.path), str(self._cuda_include), f"sanitize={self._sanitizes}", *environment()]
+        own = [str(self._cuda_include), f"sanitize={self._sanitizes}"]
+        return [stamp(self.path), *self.command, *own, *environment()]
 
     def system_folders(self) -> Sequence[Path]:
         return [self._cuda_include]
 
     def programs(self, settings: Settings) -> Sequence[str]:
-        return host_programs(self.path)
+        return host_programs(*self.command)
 
     def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
         from icffi.toolchain import process, rewrite
 
+        if source.suffix == ".c":
+            return self._compile_c(source, output, settings)
         work = output.parent
-        command: list[str | Path] = [self.path, *_FLAGS, *(_SANITIZE_FLAGS if self._sanitizes else ())]
+        command: list[str | Path] = [*self.command, *_FLAGS, *(_SANITIZE_FLAGS if self._sanitizes else ())]
         command += ["-DICFFI_TARGET_CPU=1", "-include", INCLUDE / "icffi/cpu.h", *common_arguments(settings)]
         command += [f"-I{INCLUDE}", "-isystem", self._cuda_include / "cccl"]
         if self._cuda_include != Path("/usr/include"):  # moving that one ahead breaks #include_next
@@ -167,6 +176,14 @@ class HostCompiler(Compiler):
         (work / "unit.ii").write_bytes(os.fsencode(text))
         _run([*command, "-c", "unit.ii", "-o", output], work)
         return headers
+
+    def _compile_c(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
+        from icffi.toolchain import process
+
+        flags = [*C_FLAGS, "-O2", *(_SANITIZE_FLAGS if self._sanitizes else ()), *common_arguments(settings)]
+        files: list[str | Path] = ["-MD", "-MF", "unit.d", "-c", "-x", "c", source, "-o", output]
+        _run([*self.command, *flags, "-idirafter", self._cuda_include, *files], output.parent)
+        return process.read_depfile(output.parent / "unit.d")
 
     def _refuse_device_pass_tests(
         self, preprocess: Sequence[str | Path], read: list[str], work: Path
@@ -192,7 +209,15 @@ class HostCompiler(Compiler):
         # One icffi.toml serves every target, so it may name CUDA's libraries for files that are left out.
         settings = settings._replace(link=tuple(filterfalse(gpu_libraries.is_named, settings.link)))
         flags = common_arguments(settings, skip_library=gpu_libraries.is_named)
-        command: list[str | Path] = [self.path, "-shared", "-pthread", *LINK_FLAGS, "-o", output, *objects]
+        command: list[str | Path] = [
+            *self.command,
+            "-shared",
+            "-pthread",
+            *LINK_FLAGS,
+            "-o",
+            output,
+            *objects,
+        ]
         # The debug info stays, for backtraces. Every load reads the whole file, so it is kept small.
         command += ["-fsanitize=address"] if self._sanitizes else ["-Wl,--compress-debug-sections=zlib"]
         try:

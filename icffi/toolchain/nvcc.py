@@ -14,6 +14,7 @@ from icffi.toolchain import gpus
 from icffi.toolchain.argument_files import include_line, write_response_file
 from icffi.toolchain.cache import digest
 from icffi.toolchain.compiler import (
+    C_FLAGS,
     DEBUG_FLAGS,
     HOST_FLAGS,
     LINK_FLAGS,
@@ -22,14 +23,17 @@ from icffi.toolchain.compiler import (
     environment,
     host_programs,
     link_arguments,
+    named_command,
     stamp,
     strip_flags,
     which,
 )
+from icffi.toolchain.sources import is_cuda
 from icffi.toolchain.toolkit import find_nvcc
 
 PORTABLE = ("sm_80", "sm_90")
-_OLDEST = 80
+_OLDEST = 75
+AMPERE = 80
 _PROGRAMS = (
     *(f"bin/{name}" for name in ("nvcc", "nvcc.profile", "cudafe++", "ptxas", "fatbinary", "nvlink")),
     "nvvm/bin/cicc",
@@ -62,6 +66,14 @@ def _headers_read(work: Path) -> set[str]:
     return {os.path.join(work, name) for name in unescaped}
 
 
+def _ccbin(settings: Settings) -> str | None:
+    """The host compiler that the user chose in nvcc's own ways."""
+    words = [*os.environ.get("NVCC_PREPEND_FLAGS", "").split(), *settings.flags]
+    text = "\n".join([*words, *os.environ.get("NVCC_APPEND_FLAGS", "").split()])
+    chosen = re.findall(r"^(?:-ccbin|--compiler-bindir)[=\n](.+)", text, re.MULTILINE)
+    return chosen[-1] if chosen else os.environ.get("NVCC_CCBIN")
+
+
 class Nvcc(Compiler):
     variables = (
         "NVCC_PREPEND_FLAGS",
@@ -78,23 +90,25 @@ class Nvcc(Compiler):
     def __init__(self) -> None:
         self.path = find_nvcc()
         self._bin: str | None = None
+        self._host = named_command("CUDAHOSTCXX") or named_command("CXX")
 
     def architectures(self, requested: Sequence[str]) -> tuple[str, ...]:
         chosen = {arch for arch in requested if arch.startswith("sm_")}
         if not chosen:
             present = gpus.architectures()
             # An old card that only drives the display does not stop the build.
-            chosen = {f"sm_{number}" for number in present if number >= _OLDEST or max(present) < _OLDEST}
+            chosen = {f"sm_{number}" for number in present if number >= min(AMPERE, max(present))}
         for arch in chosen:
             if capability(arch) < _OLDEST:
                 raise BuildError(
-                    f"cannot build for {arch}: icffi needs compute capability 8.0 or later. "
+                    f"cannot build for {arch}: icffi needs compute capability 7.5 or later. "
                     'Give an arch such as "sm_80", or use target="cpu"'
                 )
         return tuple(sorted(chosen, key=lambda arch: (capability(arch), arch))) or PORTABLE
 
     def identity(self) -> Sequence[str]:
-        return [stamp(self.path), str(which("gcc")), str(which("g++")), *environment(*self.variables)]
+        hosts = [str(which("gcc")), str(which("g++")), *self._host]
+        return [stamp(self.path), *hosts, *environment(*self.variables)]
 
     def version(self) -> str:
         from icffi.toolchain import process
@@ -124,17 +138,28 @@ class Nvcc(Compiler):
         return [self._root / name for name in ("bin", "include", "nvvm", "targets")]
 
     def programs(self, settings: Settings) -> Sequence[str]:
-        words = [*os.environ.get("NVCC_PREPEND_FLAGS", "").split(), *settings.flags]
-        text = "\n".join([*words, *os.environ.get("NVCC_APPEND_FLAGS", "").split()])
-        chosen = re.findall(r"^(?:-ccbin|--compiler-bindir)[=\n](.+)", text, re.MULTILINE)
-        host = chosen[-1] if chosen else os.environ.get("NVCC_CCBIN", "gcc")
-        drivers = [str(path) for name in (host, f"{host}/gcc") if (path := which(name))]
-        behind = [program for driver in drivers for program in host_programs(driver)]
-        return [*(str(self._root / name) for name in _PROGRAMS), *drivers, *behind]
+        if self._host and not _ccbin(settings):
+            drivers = [self._host]
+        else:
+            host = _ccbin(settings) or "gcc"
+            drivers = [[str(path)] for name in (host, f"{host}/gcc") if (path := which(name))]
+        hosts = [program for driver in drivers for program in (driver[0], *host_programs(*driver))]
+        return [*(str(self._root / name) for name in _PROGRAMS), *hosts]
+
+    def _host_choice(self, settings: Settings, work: Path) -> list[str]:
+        """For CUDAHOSTCXX or CXX. -ccbin takes one program, so a script stands for the command."""
+        if not self._host or _ccbin(settings):
+            return []
+        from icffi.toolchain import process
+
+        process.write_script(work / "host-c++", self._host)
+        return ["-ccbin", "./host-c++"]
 
     def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
         from icffi.toolchain import nvcc_overlap
 
+        if not is_cuda(source.name):
+            return self._compile_for_host(source, output, settings)
         work = output.parent
         name = digest(str(source))[:8]  # nvcc names a file's static symbols after it
         unit = f"unit_{name}.cu"
@@ -145,7 +170,7 @@ class Nvcc(Compiler):
         (work / "defines.h").write_bytes(os.fsencode(f"#ifdef __CUDACC__\n{defines}#endif\n"))
         folders = (f"-I{folder}" for folder in settings.include)
         write_response_file(work / "host.rsp", [*HOST_FLAGS, *DEBUG_FLAGS, "-include", "defines.h", *folders])
-        flags = [*_FLAGS, *gencode(settings.arch), *settings.flags]
+        flags = [*_FLAGS, *gencode(settings.arch), *self._host_choice(settings, work), *settings.flags]
         if '"' not in "".join((str(source), *settings.include)):  # ptxas cannot read such a file's name
             flags.insert(0, "-lineinfo")
         mode = "-dc" if settings.rdc else "-c"
@@ -161,6 +186,20 @@ class Nvcc(Compiler):
             )
         return list(headers)
 
+    def _compile_for_host(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
+        """nvcc hands C and C++ to the host compiler, with CUDA's headers on the path."""
+        from icffi.toolchain import process
+
+        work, is_c = output.parent, source.suffix == ".c"
+        unit = "unit.c" if is_c else "unit.cpp"
+        (work / unit).write_bytes(include_line(source))
+        given = [*(f"-D{each}" for each in settings.defines), *(f"-I{each}" for each in settings.include)]
+        own = [*(C_FLAGS if is_c else HOST_FLAGS), *DEBUG_FLAGS, "-MD", "-MF", "unit.d"]
+        write_response_file(work / "host.rsp", [*own, *given])
+        flags = [*_FLAGS, *gencode(settings.arch), *self._host_choice(settings, work), *settings.flags]
+        self._run(["-c", unit, "-o", output.name, "-Xcompiler=@host.rsp", *flags], work)
+        return process.read_depfile(work / "unit.d")
+
     def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> str:
         work = output.parent
         names = [f"{index}.o" for index in range(len(objects))]
@@ -175,4 +214,5 @@ class Nvcc(Compiler):
         write_response_file(work / "libraries.rsp", ["--as-needed", *libraries])
         mode = [*gencode(settings.arch), "-Xcompiler=-fPIC"] if settings.rdc else ["--no-device-link"]
         files = ["-o", output.name, *names, "-Xcompiler=@host.rsp", "-Xlinker=@libraries.rsp"]
-        return self._run(["-shared", "--cudart=static", *mode, *files, *settings.flags], work)
+        flags = [*self._host_choice(settings, work), *settings.flags]
+        return self._run(["-shared", "--cudart=static", *mode, *files, *flags], work)

@@ -14,18 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from icffi.toolchain import process
+from icffi.toolchain.compiler import job_count
 
 _MAKES_ID = " --gen_module_id_file "
-_cores: threading.Semaphore  # for all files together, which bounds memory
-
-
-def _free_all_cores() -> None:
-    global _cores
-    _cores = threading.Semaphore(len(os.sched_getaffinity(0)))
-
-
-_free_all_cores()
-os.register_at_fork(after_in_child=_free_all_cores)  # A child lacks the threads that would give them back.
+_job_slots: dict[int, threading.Semaphore] = {}  # by their number; for all files together, to bound memory
+os.register_at_fork(after_in_child=_job_slots.clear)  # A child lacks the threads that would give them back.
 
 
 class Plan(NamedTuple):
@@ -57,8 +50,10 @@ def read_plan(dryrun: str) -> Plan | None:
 
 
 def run_plan(plan: Plan, work: Path, module_id: str) -> None:
+    slots = _job_slots.setdefault(job_count(), threading.Semaphore(job_count()))
+
     def run(steps: list[str]) -> None:
-        with _cores:
+        with slots:
             for step in steps:
                 process.run(["/bin/sh", "-c", step], work, plan.variables)  # as nvcc does
 

@@ -39,6 +39,9 @@ class Request(NamedTuple):
     sources: tuple[str, ...]
     target: str
     settings: Settings
+    # A folder's C and C++ files. Many are programs or bindings of their own, so they are compiled only if the
+    # sources do not link without them.
+    spare: tuple[str, ...] = ()
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -194,7 +197,7 @@ def resolve(source: Source, options: Mapping[str, Any], choose_target: TargetCho
     """Find the sources and merge the keywords over their icffi.toml."""
     paths = [str(Path(name).absolute()) for name in _texts("sources", source)]
     try:
-        paths, config = sources_and_config(paths, Configs(_read_config))
+        paths, spare, config = sources_and_config(paths, Configs(_read_config))
     except OSError as error:
         raise BuildError(f"cannot read {error.filename}: {error.strerror}") from error
     options = {**options, "target": choose_target(options.get("target"), config.get("target"))}
@@ -211,7 +214,9 @@ def resolve(source: Source, options: Mapping[str, Any], choose_target: TargetCho
     merged["include"] += (str(INCLUDE),)
     target = merged.pop("target")
     once_each = {os.path.realpath(path): path for path in sorted(paths)}
-    return Request(tuple(once_each.values()), target, Settings(**merged))
+    return Request(
+        tuple(once_each.values()), target, Settings(**merged), tuple(filter(os.path.isfile, spare))
+    )
 
 
 def is_built(source: Source) -> bool:

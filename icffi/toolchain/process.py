@@ -62,6 +62,13 @@ def run(
     return os.fsdecode(output)
 
 
+def write_script(path: Path, command: Sequence[str]) -> None:
+    """A program that runs the command with its own arguments added."""
+    with no_fork:  # A child that held it open for writing would keep it from running.
+        path.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'))
+    path.chmod(0o700)
+
+
 def read_depfile(depfile: Path) -> list[str]:
     """The files that a compiler's -MD -MF listed. Relative names are taken from the depfile's folder."""
     rule = os.fsdecode(depfile.read_bytes()).replace("\\\n", " ").partition(": ")[2]

@@ -10,10 +10,20 @@ from icffi.errors import BuildError
 from icffi.toolchain.forks import importing
 
 CONFIG_NAME = "icffi.toml"
+HOST_SUFFIXES = (".cpp", ".cc", ".cxx", ".c")
+
+
+def is_cuda(path: str) -> bool:
+    return path.lower().endswith(".cu")
 
 
 def is_source(path: str) -> bool:
-    return path.lower().endswith(".cu")
+    return is_cuda(path) or path.endswith(HOST_SUFFIXES)
+
+
+def _own_files(folder: Path) -> list[str]:
+    # Names with a leading dot are editors' and macOS's side files; glob skips them too.
+    return [name for name in sorted(os.listdir(folder)) if is_source(name) and not name.startswith(".")]
 
 
 def _matches(folder: Path, pattern: str) -> list[str]:
@@ -24,9 +34,8 @@ def _matches(folder: Path, pattern: str) -> list[str]:
 
 
 def _folder_sources(folder: Path, patterns: Sequence[str] | None) -> list[str]:
-    # Names with a leading dot are editors' and macOS's side files; glob skips them too.
     if patterns is None:
-        names = [name for name in os.listdir(folder) if is_source(name) and not name.startswith(".")]
+        names = list(filter(is_cuda, _own_files(folder)))
     else:
         names = []
         for pattern in patterns:
@@ -84,18 +93,20 @@ def _without_sources(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key != "sources"}
 
 
-def sources_and_config(paths: list[str], configs: Configs) -> tuple[list[str], dict[str, Any]]:
-    """The files that one folder or a list of files stands for, and the options of their icffi.toml."""
-    config = None
+def sources_and_config(paths: list[str], configs: Configs) -> tuple[list[str], list[str], dict[str, Any]]:
+    """The files that one folder or a list stands for, a folder's spare sources, and the icffi.toml."""
+    config, spare = None, []
     if len(paths) == 1 and os.path.isdir(paths[0]):
         folder = Path(paths[0]).resolve()
         config = configs.read(folder)
         paths = _folder_sources(folder, config.get("sources"))
+        if "sources" not in config:
+            spare = [str(folder / name) for name in _own_files(folder) if not is_cuda(name)]
     if not paths:
         raise BuildError("there is nothing to build: the list of sources is empty")
     for path in paths:
         if not os.path.exists(path):
             raise BuildError(f"{path} does not exist")
         if not is_source(path) or not os.path.isfile(path):
-            raise BuildError(f"{path} is not a .cu file; give one folder, or any number of .cu files")
-    return paths, _without_sources(config) if config else configs.common(paths)
+            raise BuildError(f"{path} is not a .cu, .cpp or .c file; give one folder, or any number of those")
+    return paths, spare, _without_sources(config) if config else configs.common(paths)

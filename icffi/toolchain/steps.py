@@ -1,6 +1,7 @@
 """Compiling and linking what the cache lacks."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,17 +16,25 @@ from icffi.paths import INCLUDE
 # The compilers import some of these only where they use them, which is too late for `forks.importing`.
 from icffi.toolchain import double_bytes, gpu_libraries, link_report, nvcc_overlap, only, rewrite  # noqa: F401
 from icffi.toolchain.cache import Entry, Files, Inputs, Product, digest, make_folder
-from icffi.toolchain.compiler import Compiler, Settings
+from icffi.toolchain.compiler import Compiler, Settings, job_count
 from icffi.toolchain.dependencies import Dependencies
 from icffi.toolchain.diagnostics import summarize
 from icffi.toolchain.process import ToolError
 from icffi.toolchain.shape_check import check_shapes
+from icffi.toolchain.sources import CONFIG_NAME
 from icffi.toolchain.symbols import Unit, keep_apart
 from icffi.toolchain.workplace import workplace
 
 _ATTEMPTS = 4
 _CLOCK_TICK = 0.011  # seconds by which a file's time can lag the clock
 _QUIET_SECONDS = 1.0
+_UNDEFINED = re.compile("undefined (?:reference|(?:hidden )?symbol)")
+
+
+class _UndefinedError(BuildError):
+    def __init__(self, message: str, files_read: list[str]) -> None:
+        super().__init__(message)
+        self.files_read = files_read
 
 
 def _change_time(path: str) -> int | None:
@@ -85,7 +94,24 @@ class Build:
         self._compile_key = compile_key
         self._dependencies = Dependencies(compiler, settings)
 
-    def library(self, entry: Entry, sources: Sequence[str]) -> Path:
+    def library(self, entry: Entry, sources: Sequence[str], spare: Sequence[str]) -> Path:
+        """`spare` are added if the link lacks a definition."""
+        try:
+            return self._library(entry, sources)
+        except _UndefinedError as undefined:
+            included = set(map(os.path.realpath, undefined.files_read))
+            if not (added := [path for path in spare if os.path.realpath(path) not in included]):
+                raise BuildError(str(undefined)) from None
+            missing = str(undefined).partition("\n")[0]
+        try:
+            return self._library(entry, [*sources, *added])
+        except BuildError as error:
+            raise BuildError(
+                f"{error}\nThe folder's C and C++ files were added, as its .cu files do not link alone: "
+                f"{missing}\nTo choose the files, list `sources` in {CONFIG_NAME}."
+            ) from None
+
+    def _library(self, entry: Entry, sources: Sequence[str]) -> Path:
         entries = {s: Entry("objects", digest(self._compile_key, s), Path(s).stem, ".o") for s in sources}
         with workplace(entry.key) as place:
             if found := entry.find(Files()):  # another process has just made it
@@ -94,7 +120,7 @@ class Build:
             for attempt in range(_ATTEMPTS):
                 objects = self._objects(entries, entry.stem)
                 watch = _Watch(read, compare_contents=False)
-                with self._reporting(entry):
+                with self._reporting(entry, objects.values()):
                     library, linked = self._link(objects, place / str(attempt))
                 inputs = Inputs.union([linked, *(made.inputs for made in objects.values())])
                 files = Files()
@@ -108,7 +134,7 @@ class Build:
         raise BuildError(f"the sources or libraries of {entry.stem} keep changing while it is built")
 
     def _objects(self, entries: dict[str, Entry], name: str) -> dict[str, Product]:
-        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        pool = ThreadPoolExecutor(job_count())
         try:
             # The largest files go first, so that the longest compile does not start last.
             order = sorted(entries, key=os.path.getsize, reverse=True)
@@ -167,7 +193,7 @@ class Build:
         return output, self._dependencies.of_link(report, paths, work)
 
     @contextmanager
-    def _reporting(self, entry: Entry) -> Iterator[None]:
+    def _reporting(self, entry: Entry, linked: Iterable[Product] = ()) -> Iterator[None]:
         """Turn a tool's whole output into its first error and the path of a log."""
         try:
             yield
@@ -175,4 +201,9 @@ class Build:
             log = make_folder("logs") / f"{entry.stem[:40]}-{entry.key}.log"
             log.write_text(f"{error.command}\n\n{error.output}", encoding="utf-8", errors="replace")
             summary = summarize(link_report.without_report(error.output), self._dependencies.is_users)
-            raise BuildError(f"{summary}\nThe full log is {log}") from None
+            message = f"{summary}\nThe full log is {log}"
+            if linked and _UNDEFINED.search(error.output):
+                raise _UndefinedError(
+                    message, [path for made in linked for path in made.inputs.user]
+                ) from None
+            raise BuildError(message) from None

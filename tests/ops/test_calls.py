@@ -297,3 +297,9 @@ def test_more_than_2_to_the_31_elements(torch):
     assert ops.quantize(x)[0][-1, -1].float() == 448
     del x
     torch.cuda.empty_cache()
+
+
+def test_a_gpu_that_is_too_old_for_the_ops_is_named(monkeypatch):
+    monkeypatch.setattr("icffi.toolchain.gpus.architectures", lambda: (75,))
+    with pytest.raises(icffi.LoadError, match=r"ops needs compute capability 8\.0.*has sm_75"):
+        family.__wrapped__("layout", "cuda")

@@ -51,3 +51,15 @@ def test_a_file_in_utf_16_is_named_with_the_fix(tmp_path, compiler, name, encodi
         (tmp_path / each).write_text(text, encoding=encoding if each == name else "utf-8")
     with pytest.raises(BuildError, match=f"/{name}: error: .*save it as UTF-8"):
         cached_build(tmp_path, target=compiler, arch="sm_80")
+
+
+@pytest.mark.parametrize("compiler", ["cpu", "cuda"])
+def test_an_own_lerp_gets_a_remedy_that_works(tmp_path, compiler):
+    own = "__device__ float lerp(float a, float b, float t) { return a + t * (b - a); }\n"
+    own += "__global__ void mix(float* x) { *x = lerp(1.f, 2.f, *x); }\n"
+    source = write(tmp_path / "a.cu", own)
+    with pytest.raises(BuildError, match="Put `#define lerp own_lerp` above"):
+        cached_build(source, target=compiler, arch="sm_80")
+    assert cached_build(
+        write(source, f"#define lerp own_lerp\n{own}"), target=compiler, arch="sm_80"
+    ).exists()

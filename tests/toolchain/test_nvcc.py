@@ -200,6 +200,8 @@ def test_a_build_succeeds_after_one_was_killed(cache, tmp_path, monkeypatch):
         ((), (), ("sm_80", "sm_90")),
         ((89, 100), (), ("sm_89", "sm_100")),
         ((61, 90), (), ("sm_90",)),
+        ((61, 75), (), ("sm_75",)),
+        ((75, 80), (), ("sm_80",)),
         ((90,), ("sm_90a", "gfx90a", "sm_80"), ("sm_80", "sm_90a")),
     ],
 )
@@ -208,10 +210,10 @@ def test_architectures(monkeypatch, present, requested, expected):
     assert nvcc.Nvcc().architectures(requested) == expected
 
 
-@pytest.mark.parametrize(("present", "requested"), [((75,), ()), ((90,), ("sm_75",))])
+@pytest.mark.parametrize(("present", "requested"), [((70,), ()), ((90,), ("sm_70",))])
 def test_old_architectures_are_refused(monkeypatch, present, requested):
     monkeypatch.setattr(gpus, "architectures", lambda: present)
-    with pytest.raises(BuildError, match=r"sm_75.*8\.0 or later"):
+    with pytest.raises(BuildError, match=r"sm_70.*7\.5 or later"):
         nvcc.Nvcc().architectures(requested)
 
 
@@ -283,3 +285,14 @@ def test_the_headers_are_those_of_the_chosen_nvcc_in_condas_layout(
     script(nvcc, "")
     monkeypatch.setenv(variable, str(nvcc.parent if variable == "PATH" else nvcc))
     assert toolkit.find_cuda_include() == headers
+
+
+@pytest.mark.gpu
+def test_the_reference_kernels_run_when_built_for_sm_75():
+    import numpy as np
+
+    import icffi
+
+    lib, total = icffi.load(PACKAGE.parent / "kernels", target="cuda", arch="sm_75"), np.zeros(1, "float32")
+    lib.reduce_sum_f32(np.ones(100_003, "float32"), total)
+    assert total[0] == 100_003

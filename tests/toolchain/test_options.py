@@ -39,7 +39,7 @@ def project(tmp_path):
 @pytest.mark.parametrize("text", [CONFIG, "\ufeff" + CONFIG.replace("\n", "\r\n")], ids=["clean", "windows"])
 def test_every_key(project, text):
     write(project / "icffi.toml", text)
-    sources, target, settings = resolve(project, {})
+    sources, target, settings, _ = resolve(project, {})
     assert (sources, target) == ((f"{project}/src/a.cu", f"{project}/src/deep/b.cu"), "cuda")
     assert settings == Settings(
         arch=("sm_80", "gfx90a"),
@@ -151,7 +151,7 @@ def test_bad_sources_and_keywords(project):
     for source, options, message in [
         (project / "inc", {}, "has no .cu file"),
         (project / "b.cu", {}, "does not exist"),
-        (project / "inc/a.h", {}, "not a .cu file"),
+        (project / "inc/a.h", {}, "not a .cu, .cpp or .c file"),
         ([project, project], {}, "give one folder"),
         ([], {}, "nothing to build"),
         (None, {}, "list of strings"),
