@@ -77,6 +77,7 @@ cdef class ItemsSlot(Slot):
     cdef object dtype
 
     cdef object as_items(self, value, Call call)
+    cdef int check_axes(self, array, lanes) except -1
     @cython.locals(index=Py_ssize_t)
     cdef int fill_items(self, items, char* at, Call call) except -1
 
@@ -84,6 +85,7 @@ cdef class FixedSlot(ItemsSlot):
     cdef Py_ssize_t length
     cdef bint takes_complex
 
+    cdef int check_axes(self, array, lanes) except -1
     cdef int fill(self, value, char* at, Call call) except -1
 
 cdef class SequenceSlot(ItemsSlot):

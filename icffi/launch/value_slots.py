@@ -258,12 +258,16 @@ class ItemsSlot(Slot):
                 f"takes a list or an array of {self.dtype.base}, got one of {value.dtype}"
             )
         lanes = self.item.size // value.itemsize
-        if value.ndim > 1 and value.size and value.shape[-1] % lanes and lanes % value.shape[-1]:
-            raise ArgumentValueError(f"takes items of {lanes} numbers, got rows of {value.shape[-1]}")
+        self.check_axes(value, lanes)
         if value.size % lanes:
             raise ArgumentValueError(f"takes a multiple of {lanes} numbers, got {value.size}")
         wait_until_valid(value, call.wrapper.kind)
         return np.ascontiguousarray(value).reshape(value.size // lanes, lanes)
+
+    def check_axes(self, array: Any, lanes: int) -> int:
+        if array.ndim > 1 and array.size and array.shape[-1] % lanes and lanes % array.shape[-1]:
+            raise ArgumentValueError(f"takes items of {lanes} numbers, got rows of {array.shape[-1]}")
+        return 0
 
     def fill_items(self, items: Any, at: Bytes, call: Call) -> int:
         if type(items) is not tuple:
@@ -301,16 +305,17 @@ class FixedSlot(ItemsSlot):
         self.length = self.size // item.size
         self.takes_complex = type_.name in ("float2", "double2")  # cuComplex.h
 
+    def check_axes(self, array: Any, lanes: int) -> int:
+        if array.ndim > 1 and self.dtype is not None and array.shape != (self.length, *self.dtype.shape):
+            raise ArgumentValueError(f"takes shape {(self.length, *self.dtype.shape)}, got {array.shape}")
+        return 0
+
     def fill(self, value: Any, at: Bytes, call: Call) -> int:
         if self.takes_complex and isinstance(value, complex | np.complexfloating):
             value = value.real, value.imag
         items = self.as_items(value, call)
         if len(items) != self.length:
             raise ArgumentValueError(f"takes {self.length} items, got {len(items)}")
-        if type(items) is not tuple and self.dtype is not None and getattr(value, "ndim", 1) > 1:
-            shape = self.length, *self.dtype.shape
-            if value.shape != shape:
-                raise ArgumentValueError(f"takes shape {shape}, got {tuple(value.shape)}")
         return self.fill_items(items, at, call)
 
 
