@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import icffi
 from benchmarks import peers
 from benchmarks.dispatch_types import array_makers
@@ -87,7 +89,7 @@ def indexing(lib: icffi.Library) -> None:
 
 def main() -> None:
     lib = icffi.load(KERNELS)
-    for kind, make in array_makers(lib.target).items():
+    for kind, make in (array_makers(lib.target) | {"NumPy": partial(np.ones, (16, 64), "float32")}).items():
         dispatch(lib, kind, make)
     if lib.target == "cuda":
         for shape in (1024,), (3, 7, 5, 11):

@@ -191,19 +191,18 @@ def array_reader(value: Any) -> Any:
     """None for what is no array."""
     if type(value) in _plain_types:
         return None
-    reader = known_reader(value)
-    if reader is None and not isinstance(value, ctypes.Structure):
+    if (reader := known_reader(value)) is not None:
+        return reader
+    if not isinstance(value, ctypes.Structure):
         try:
             return reader_for(value)
         except Error:
             pass
     # Another instance may have a __cuda_array_interface__ of its own.
     plain = ranking.given_for(type(value))
-    if reader is None and (
-        plain.kind != "object" or type(value) is dict or hasattr(value, "__dataclass_fields__")
-    ):
+    if plain.kind != "object" or type(value) is dict or hasattr(value, "__dataclass_fields__"):
         _plain_types[type(value)] = plain
-    return reader
+    return None
 
 
 class Chooser:
