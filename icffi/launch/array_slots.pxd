@@ -64,7 +64,7 @@ cdef class TensorMapSlot(ArraySlot):
     cdef int fill(self, value, char* at, Call call) except -1
     cdef int write(self, View* view, char* at) except -1
 
-cdef object _BufferDesc, _OWN
+cdef object _BufferDesc, _OWN, _ndarray
 
 cdef inline int take(ArraySlot slot, View* view, char* at, Call call) except -1
 @cython.locals(axis=int, other=int, stride=int64_t, smaller=int64_t, reach=int64_t)

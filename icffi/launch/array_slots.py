@@ -45,7 +45,7 @@ from icffi.launch.shape_match import Pattern
 from icffi.runtime.array import DeviceArray, DevicePointer, Resident
 from icffi.runtime.work import Use
 
-_BufferDesc, _OWN = mirror.BufferDesc, allocators.OWN
+_BufferDesc, _OWN, _ndarray = mirror.BufferDesc, allocators.OWN, np.ndarray
 _NO_CODE = 0xFFFFFFFF
 
 
@@ -162,7 +162,7 @@ class ArraySlot(Slot):
         if call.uses is None:
             return 0
         reader.refuse_tracing()
-        host = keeper if isinstance(keeper, np.ndarray) else host_array(view, (value, keeper))
+        host = keeper if isinstance(keeper, _ndarray) else host_array(view, (value, keeper))
         if not call.allocator:
             call.allocator = cython.cast(Borrowed, reader.host_allocator)
         if not view.count:

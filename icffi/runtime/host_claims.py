@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import time
 from bisect import bisect_left
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cython.cimports.icffi.runtime.process import PyThread_get_thread_ident, generation
 
@@ -21,10 +21,10 @@ _deferred: list[tuple[int, int, Any]] = []
 
 
 class Claim:
-    def __init__(self, spans: list[Span]) -> None:
-        self.spans = spans
-        self.thread = PyThread_get_thread_ident()
-        self.generation = generation()
+    if TYPE_CHECKING:
+        spans: list[Span]
+        thread: int
+        generation: int
 
     def must_wait(self) -> bool:
         for other in _running:
@@ -44,7 +44,8 @@ class Claim:
 
 def claim(spans: list[Span]) -> Claim:
     """Returns once the memory holds the results of all earlier work. Release it when done."""
-    own = Claim(spans)
+    own = Claim.__new__(Claim)
+    own.spans, own.thread, own.generation = spans, PyThread_get_thread_ident(), generation()
     _running.append(own)
     try:
         while own.must_wait():

@@ -1,5 +1,6 @@
 cimport cython
 
+from icffi.runtime.memory cimport Memory
 from icffi.runtime.stream cimport DeviceState, Stream
 
 cdef list _ranges, _idle_blocks
@@ -11,6 +12,7 @@ cdef class Block:
     cdef size_t dirty_outputs
     cdef dict twins, events_of
 
+    @cython.locals(memory=Memory)
     cdef size_t twin(self, DeviceState state) except 0
     cdef list events(self, DeviceState state)
 

@@ -119,12 +119,13 @@ class Block:
 
     def twin(self, state: DeviceState) -> int:
         """The address of BLOCK_BYTES of device memory, idle whenever the block is."""
-        if state not in self.twins:
+        memory: Memory | None = self.twins.get(state)
+        if memory is None:
             stream = state.side_stream("allocation")
             memory = allocate(BLOCK_BYTES, stream)
             state.backend.wait_for_stream(stream.handle, math.inf)
             self.twins[state] = memory
-        return self.twins[state].address
+        return memory.address
 
     def events(self, state: DeviceState) -> list[int]:
         if state not in self.events_of:

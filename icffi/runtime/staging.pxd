@@ -6,6 +6,8 @@ from icffi.runtime.pinned cimport Block
 from icffi.runtime.stream cimport DeviceState, Stream
 from icffi.runtime.work cimport Use, Work
 
+cdef size_t BLOCK_BYTES, OUTPUT_BYTES, MAPPED_INPUT_BYTES, MAPPED_OUTPUT_BYTES, _ALIGNMENT, _JOINED_BYTES
+
 @cython.final
 cdef class Region:
     cdef list uses
@@ -51,4 +53,4 @@ cdef Region region_of(Use use)
 @cython.locals(use=Use, end=size_t, other=Use, cluster=list, staging=Staging, hosts=list)
 cpdef Staging plan(list uses, bint spans_calls=*)
 @cython.locals(use=Use, other=Use, run=Region, region=Region, views=dict)
-cdef list split(list cluster, bint spans_calls)
+cdef int add_regions(list regions, list cluster, bint spans_calls) except -1

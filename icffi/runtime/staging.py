@@ -21,10 +21,10 @@ from cython.cimports.icffi.runtime.pinned import (
 from cython.cimports.icffi.runtime.transfer import stream_for, transfer
 
 from icffi.errors import ArgumentValueError
-from icffi.runtime import host_tensors, pinned
+from icffi.runtime import host_tensors
 from icffi.runtime.host_claims import Claim, Span
 from icffi.runtime.memory import Memory
-from icffi.runtime.pinned import Block
+from icffi.runtime.pinned import BLOCK_BYTES, OUTPUT_BYTES, Block
 from icffi.runtime.stream import DeviceState, Stream
 from icffi.runtime.work import Use, Work
 
@@ -126,11 +126,11 @@ def plan(uses: list[Use], spans_calls: bool = False) -> Staging | None:
             staging.in_place.append(use)
             continue
         if use.address >= end and cluster:
-            staging.regions += split(cluster, spans_calls)
-            cluster = []
+            add_regions(staging.regions, cluster, spans_calls)
+            del cluster[:]
         cluster.append(use)
         end = max(end, use.address + use.nbytes)
-    staging.regions += split(cluster, spans_calls)
+    add_regions(staging.regions, cluster, spans_calls)
     for use in staging.in_place:
         for other in hosts:
             if (
@@ -147,12 +147,12 @@ def plan(uses: list[Use], spans_calls: bool = False) -> Staging | None:
     return staging
 
 
-def split(cluster: list[Use], spans_calls: bool) -> list[Region]:
-    """The regions for arrays whose address ranges overlap, sorted by address."""
+def add_regions(regions: list[Region], cluster: list[Use], spans_calls: bool) -> int:
+    """For arrays whose address ranges overlap, sorted by address."""
     if len(cluster) == 1:
-        return [region_of(cluster[0])]
+        regions.append(region_of(cluster[0]))
+        return 0
     is_written = any([use.writes for use in cluster])  # noqa: C419  # A generator would need a closure.
-    regions: list[Region] = []
     run = None
     views: dict[object, Region] = {}
     compared = set()
@@ -187,7 +187,7 @@ def split(cluster: list[Use], spans_calls: bool) -> list[Region]:
                     f"{use.label}: this strided view shares elements with {other.label}, and one of them is "
                     "written: pass a copy, or contiguous arrays"
                 )
-    return regions
+    return 0
 
 
 def view_key(use: Use) -> object:
@@ -263,7 +263,7 @@ class Staging:
         total = 0
         for region in self.regions:
             total += region.nbytes + 512
-        return total <= pinned.BLOCK_BYTES
+        return total <= BLOCK_BYTES
 
     def run_in_one_block(self, work: Work, stream: Stream) -> int:
         """The short route: no allocation, no event, and one wait."""
@@ -299,7 +299,7 @@ class Staging:
                 else:  # The device reads memory much faster than it reads a core's cache.
                     copy_on_host(region.bounce, region.host, region.nbytes, PAST_CACHE)
             else:
-                has_room = block.dirty_outputs + size <= pinned.OUTPUT_BYTES
+                has_room = block.dirty_outputs + size <= OUTPUT_BYTES
                 is_mapped = not is_direct and region.nbytes <= MAPPED_OUTPUT_BYTES and has_room
                 region.place(block.outputs + block.dirty_outputs if is_mapped else twin + start)
                 if is_mapped:

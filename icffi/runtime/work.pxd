@@ -50,7 +50,7 @@ cdef class Work:
     cdef list other_streams(self, Stream stream)
     @cython.locals(use=Use, held=dict)
     cdef int hand_to_graph(self, Stream stream) except -1
-    @cython.locals(use=Use, other=Stream, others=list, is_captured=bint)
+    @cython.locals(use=Use, other=Stream, others=list, is_captured=bint, must_hold=bint, is_tracked=bint)
     cdef int enqueue_in_order(self, Stream stream) except -1
 
 @cython.locals(layout=uint64_t, axis=int)
