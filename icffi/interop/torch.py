@@ -19,7 +19,7 @@ from icffi.abi.signature import free_name
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.interop import forms
 from icffi.interop.forms import Form, split
-from icffi.interop.torch_results import Output, Results, outputs_of
+from icffi.interop.torch_results import Output, Results, outputs_of, packed
 from icffi.launch.kernel import Kernel
 from icffi.launch.library import Library
 from icffi.launch.readers import HIDDEN_FROM_AUTOGRAD
@@ -116,7 +116,7 @@ def _call_op(identity: int, kernel: Kernel | None, /, *args: Any, **keywords: An
         keywords[keyword] if kind == "given" else rest.pop(0).item() if kind == "value" else rest.pop(0)
         for kind, keyword in kinds
     ]
-    return None if not values else values[0] if len(values) == 1 else tuple(values)
+    return packed(values)
 
 
 @torch.compiler.disable
@@ -184,9 +184,8 @@ def _define(kernel: Kernel, form: Form) -> str:
     _definitions.impl(name, kernel if is_flat else results.run, "CompositeExplicitAutograd")
     _definitions.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"icffi::{name}", fake, lib=_definitions)
-    if (
-        not has_output and not has_new_array
-    ):  # It must be called for some effect that the compiler cannot see, and would drop.
+    # It must be called for some effect that the compiler cannot see, and would drop.
+    if not has_output and not has_new_array:
         from torch._higher_order_ops import effects
 
         effects._register_effectful_op(getattr(_namespace, name).default, effects._EffectType.ORDERED)

@@ -54,8 +54,8 @@ def _value_dtype(kernel: Kernel, type_: Type) -> torch.dtype:
     return _VALUE_DTYPES[element.dtype.kind]
 
 
-def packed(tensors: list[Any]) -> Any:
-    return None if not tensors else tensors[0] if len(tensors) == 1 else tuple(tensors)
+def packed(values: list[Any]) -> Any:
+    return None if not values else values[0] if len(values) == 1 else tuple(values)
 
 
 def _given(value: Any) -> Given:
@@ -162,24 +162,16 @@ class Results:
     def _expected(self, leaves: Sequence[Any]) -> dict[str, tuple[int, Any, torch.dtype]]:
         """Each new array's place among the outputs, its shape unless the wrapper sizes it, and its dtype."""
         signature = self._member(leaves)
-        values = {
-            forms.spelled(place): leaf
-            for path, leaf in zip(self.paths, leaves, strict=True)
-            for place, _ in forms.described([signature], path)
-        }
-        tensors = {name: leaf for name, leaf in values.items() if isinstance(leaf, Tensor)}
+        sizes, numbers = {}, {}
+        for path, leaf in zip(self.paths, leaves, strict=True):
+            for place, type_ in forms.described([signature], path):
+                if not isinstance(leaf, Tensor):
+                    numbers[forms.spelled(place)] = leaf
+                elif type_.kind == "tensor":
+                    own = tuple(leaf.shape)
+                    sizes[forms.spelled(place)] = own if leaf.is_complex() else shapes.in_elements(type_, own)
+        declared = shapes.result_shapes(signature, sizes, numbers)
         plan = self.kernel.plans[self.kernel.signatures.index(signature)]
-        sizes = {
-            forms.spelled(place): tuple(leaf.shape)
-            if leaf.is_complex()
-            else shapes.in_elements(type_, tuple(leaf.shape))
-            for path, leaf in zip(self.paths, leaves, strict=True)
-            for place, type_ in forms.described([signature], path)
-            if isinstance(leaf, Tensor) and type_.kind == "tensor"
-        }
-        declared = shapes.result_shapes(
-            signature, sizes, {n: v for n, v in values.items() if n not in tensors}
-        )
         expected = {}
         for at, (kind, name, _) in enumerate(self.outputs):
             if kind in ("array", "sized"):

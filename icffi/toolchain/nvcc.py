@@ -155,6 +155,9 @@ class Nvcc(Compiler):
         process.write_script(work / "host-c++", self._host)
         return ["-ccbin", "./host-c++"]
 
+    def _compile_flags(self, settings: Settings, work: Path) -> list[str]:
+        return [*_FLAGS, *gencode(settings.arch), *self._host_choice(settings, work), *settings.flags]
+
     def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
         from icffi.toolchain import nvcc_overlap
 
@@ -170,7 +173,7 @@ class Nvcc(Compiler):
         (work / "defines.h").write_bytes(os.fsencode(f"#ifdef __CUDACC__\n{defines}#endif\n"))
         folders = (f"-I{folder}" for folder in settings.include)
         write_response_file(work / "host.rsp", [*HOST_FLAGS, *DEBUG_FLAGS, "-include", "defines.h", *folders])
-        flags = [*_FLAGS, *gencode(settings.arch), *self._host_choice(settings, work), *settings.flags]
+        flags = self._compile_flags(settings, work)
         if '"' not in "".join((str(source), *settings.include)):  # ptxas cannot read such a file's name
             flags.insert(0, "-lineinfo")
         mode = "-dc" if settings.rdc else "-c"
@@ -196,7 +199,7 @@ class Nvcc(Compiler):
         given = [*(f"-D{each}" for each in settings.defines), *(f"-I{each}" for each in settings.include)]
         own = [*(C_FLAGS if is_c else HOST_FLAGS), *DEBUG_FLAGS, "-MD", "-MF", "unit.d"]
         write_response_file(work / "host.rsp", [*own, *given])
-        flags = [*_FLAGS, *gencode(settings.arch), *self._host_choice(settings, work), *settings.flags]
+        flags = self._compile_flags(settings, work)
         self._run(["-c", unit, "-o", output.name, "-Xcompiler=@host.rsp", *flags], work)
         return process.read_depfile(work / "unit.d")
 
