@@ -35,7 +35,7 @@ lint: $(INSTALLED_DEV)
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
-	git ls-files -z '*.h' '*.cu' '*.cuh' '*.c' | xargs -0 clang-format --dry-run --Werror
+	git ls-files -z '*.h' '*.cu' '*.cuh' '*.c' '*.cpp' | xargs -0 clang-format --dry-run --Werror
 
 # These tests run every kernel of icffi's own.
 KERNEL_TESTS := tests/test_builtin.py $(foreach each,elementwise reductions norms copies quantization products \

@@ -17,7 +17,7 @@ from benchmarks.sizes import SEED, SEED_VARIABLE
 Row = dict[str, Any]
 SETS = {
     "broad": ["unseen", "runtime_growth"],
-    "calls": ["launch", "dispatch_types", "signatures", "interop", "runtime", "host_arrays"],
+    "calls": ["launch", "existing", "dispatch_types", "signatures", "interop", "runtime", "host_arrays"],
     "kernels": ["ops", "products", "attention"],
     "no-gpu": ["commands", "library_growth", "build_time", "cpu_target"],
 }

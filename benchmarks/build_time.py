@@ -31,6 +31,15 @@ ICFFI_KERNEL(saxpy)(icffi::LaunchParams p, icffi::In<float> x, icffi::Out<float>
   return icffi::launch(icffi::cover(p, y.len), saxpy_kernel, x.ptr, y.ptr, a, y.len);
 }}
 """
+PLAIN = (
+    KERNEL.replace("uint64_t", "size_t")
+    + """
+template <class T, int Step>
+__global__ void scale(T* x, T a, int n) {
+  for (int i = threadIdx.x; i < n; i += Step) x[i] *= a;
+}
+"""
+)
 TIMED = (
     "import numpy, time; start = time.perf_counter(); import icffi; {}; print(time.perf_counter() - start)"
 )
@@ -40,6 +49,25 @@ def in_fresh_process(statement: str, folder: Path, cache: str) -> float:
     """Seconds for `import icffi` and the statement."""
     command = sys.executable, "-c", TIMED.format(statement)
     return float(timed(*command, ICFFI_CACHE=str(folder / cache)).output)
+
+
+def existing_cuda(folder: Path, wrapped: str) -> None:
+    """Each cache starts empty. An instance is built into the one that its library has just filled."""
+    plain = folder / "plain.cu"
+    plain.write_text(PLAIN)
+    load = "icffi.load({!r}, target='cuda', arch='sm_90')".format
+    statements = {"wrapped": load(wrapped), "bare": load(str(plain))}
+    rounds = []
+    for turn in range(BUILDS):
+        times = [in_fresh_process(each, folder, f"{name}-{turn}") for name, each in statements.items()]
+        instance = f"lib = {statements['bare']}; lib.scale, lib.saxpy_kernel; start = time.perf_counter()"
+        rounds.append(
+            [*times, in_fresh_process(f"{instance}; lib.scale['float', 4]", folder, f"bare-{turn}")]
+        )
+    saxpy, *others = map(median, zip(*rounds, strict=True))
+    for name, seconds in zip(("a bare kernel", "a template instance"), others, strict=True):
+        record("first build", name, seconds, {"saxpy with a wrapper": saxpy})
+        print(f"first build of {name}: {seconds:.2f} s, {seconds / saxpy:.2f}x saxpy's {saxpy:.2f} s")
 
 
 def main() -> None:
@@ -66,6 +94,7 @@ def main() -> None:
             times = f"{ours:.2f} s, bare nvcc {bare:.2f} s ({ours / bare - 1:+.0%})"
             print(f"first build for {', '.join(arch)}: {times}")
 
+        existing_cuda(folder, source)
         seconds = median(in_fresh_process(load, folder, "warm") for _ in range(LOADS))
         record("load", "import and a cached library", seconds, {})
         print(f"import icffi and load a cached library, past importing NumPy: {seconds * 1e3:.1f} ms")

@@ -15,7 +15,7 @@ def main() -> None:
     seconds = {}
     for case in "icffi, DeviceArray", "icffi, torch tensors", "icffi, CuPy arrays":
         seconds |= {case: rows[case]["seconds"], **rows[case]["peers"]}
-    seconds |= {case: rows[case]["seconds"] for case in ("C++ loop, <<<>>>", "torch.add(out=)")}
+    seconds |= {case: rows[case]["seconds"] for case in ("C++ loop, plain launches", "torch.add(out=)")}
     names = sorted(seconds, key=seconds.__getitem__, reverse=True)
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "icffi", "font.family": "sans-serif"})

@@ -57,12 +57,15 @@ class Cases:
         assert all(torch.equal(out, a + b) for a, b, out in tensors), name
         self.batches[name], self.peer_of[name] = run, peer
 
-    def report(self, feature: str) -> None:
+    def report(self, feature: str, stream: icffi.Stream) -> None:
+        """The host's time for each call, and the time until the device is done as well."""
         seconds = medians(self.batches, calls=BATCH, rounds=ROUNDS, clock="host")
+        done = medians(self.batches, calls=BATCH, rounds=ROUNDS // 4, stream=stream)
         for name, peer in self.peer_of.items():
+            record(f"{feature}, until done", name, done[name], {peer: done[peer]} if peer else {})
             record(feature, name, seconds[name], {peer: seconds[peer]} if peer else {})
             ratio = f"{seconds[peer] / seconds[name]:5.2f}x {peer}" if peer else ""
-            print(f"{name:48} {seconds[name] * 1e6:7.3f} µs  {ratio}")
+            print(f"{name:44} {seconds[name] * 1e6:6.3f} µs, done in {done[name] * 1e6:6.3f}  {ratio}")
 
 
 def tensors_of(sizes: Sequence[int]) -> list[list[torch.Tensor]]:
@@ -89,7 +92,7 @@ def compare_on(stream: icffi.Stream) -> None:
         cases.add("icffi.builtin, torch tensors", icffi.builtin.vector_add_f32, same, same, TVM)
         cases.add("icffi, torch tensors, <<<>>> wrapper", lib.add_chevrons, same, same, TVM)
         cases.add("torch.add(out=)", lambda a, b, out: torch.add(a, b, out=out), same, same)
-        cases.add("C++ loop, <<<>>>", lib.add_in_a_loop, [[*same[0], BATCH]], same[:1], calls=1)
+        cases.add("C++ loop, plain launches", lib.add_in_a_loop, [[*same[0], BATCH]], same[:1], calls=1)
 
         cases.add(TVM_FEW, tvm.add, few, few)
         cases.add("icffi, four sizes in turn", lib.add, few, few, TVM_FEW)
@@ -114,7 +117,7 @@ def compare_on(stream: icffi.Stream) -> None:
         cases.add(name, lib.check_only, own, peer=TVM_DISPATCH, inside=own_scope)
         cases.add(TVM_TORCH_DISPATCH, tvm.check_only, same)
         cases.add("icffi, dispatch alone, torch tensors", lib.check_only, same, peer=TVM_TORCH_DISPATCH)
-        cases.report(f"launch on {'a created' if stream.handle else 'the default'} stream")
+        cases.report(f"launch on {'a created' if stream.handle else 'the default'} stream", stream)
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 
 #include "icffi/abi.h"
 #include "icffi/arrays.h"
+#include "icffi/bare.h"
 #include "icffi/exports.h"
 #include "icffi/generic.h"
 #include "icffi/geometry.h"

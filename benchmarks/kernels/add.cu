@@ -37,9 +37,15 @@ ICFFI_KERNEL(check_only)(LaunchParams p, In<float> a, In<float> b, Overwrite<flo
   return cudaSuccess;
 }
 
-// What a C++ program pays for its launches.
+// What a C++ program pays for its launches. A <<<>>> here would take icffi's route.
 ICFFI_KERNEL(add_in_a_loop)(LaunchParams p, In<float> a, In<float> b, Overwrite<float> out, int count) {
-  for (int i = 0; i < count; ++i) ICFFI_TRY(icffi_add_chevrons(p, a, b, out));
+#ifndef __CUDA_ARCH__
+  void* arguments[] = {&a.ptr, &b.ptr, &out.ptr, &out.len};
+  for (int i = 0; i < count; ++i) {
+    ICFFI_TRY(ICFFI_REAL_(cudaLaunchKernel)(reinterpret_cast<void*>(add_kernel), (out.len + 255) / 256, 256,
+                                            arguments, 0, p.stream));
+  }
+#endif
   return cudaSuccess;
 }
 

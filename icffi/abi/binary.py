@@ -13,7 +13,7 @@ ELF_MAGIC = b"\x7fELF"
 _ENTRY_POINT = b"icffilib_describe"
 _MACHINES = {62: "x86_64", 183: "aarch64", 21: "ppc64le"}
 _SHARED_OBJECT = 3
-_PROGRAM_DATA, _DYNAMIC_SYMBOLS = 1, 11
+_PROGRAM_DATA, SYMBOL_TABLE, _DYNAMIC_SYMBOLS = 1, 2, 11
 _LOADED = 0x2
 _NEEDED, _RUN_PATH_TAGS = 1, (15, 29)
 
@@ -96,8 +96,8 @@ class Elf:
         self._file.seek(_SECTION_COUNT_AT)
         self._file.write(len(headers).to_bytes(2, "little"))
 
-    def defined_symbols(self, table_kind: int) -> Iterator[tuple[bytes, int, int]]:
-        """The name, st_info and section index of each symbol that the file defines."""
+    def symbols(self, table_kind: int) -> Iterator[tuple[bytes, int, int]]:
+        """The name, st_info and section index of each symbol. The index is 0 for one that is not defined."""
         for table in self.sections:
             if table.kind != table_kind:
                 continue
@@ -105,8 +105,10 @@ class Elf:
                 raise ValueError("is damaged: its symbol table cannot be read")
             names = self.contents(self.sections[table.link])
             for name, info, section in _SYMBOL.iter_unpack(self.contents(table)):
-                if section:
-                    yield names[name : names.find(b"\0", name)], info, section
+                yield names[name : names.find(b"\0", name)], info, section
+
+    def defined_symbols(self, table_kind: int) -> Iterator[tuple[bytes, int, int]]:
+        return (symbol for symbol in self.symbols(table_kind) if symbol[2])
 
 
 def _checksum(file: BinaryIO, length: int) -> int:

@@ -64,6 +64,10 @@ def _scalar_members(type_: Type) -> list[_Member]:
 
 
 def _members(type_: Type) -> list[_Member]:
+    if type_.is_unlisted:
+        return [_Member("bytes", 0, _array(_number("uint8_t"), type_.size))]
+    if type_.kind == "threads":
+        return [_Member(name, 8 * at, _number("int64_t")) for at, name in enumerate(("x", "y", "z", "axes"))]
     if type_.kind == "struct":
         return [_Member(*field[:3]) for field in type_.fields]
     if type_.kind == "scalar":
@@ -217,7 +221,7 @@ class _Header:
                 guard = f"ICFFI_TYPE_{zlib.crc32(text.encode()):08X}"
                 yield f"#ifndef {guard}\n#define {guard}\n{text}\n#endif\n"
 
-    def prototype(self, signature: Signature) -> str:
+    def prototype(self, signature: Signature, lookup: str) -> str:
         *names, launch = self._local_names([*(each.name for each in signature.parameters), "p"])
         declared = [f"IcffiLaunchParams {launch}"]
         shapes: list[str] = []
@@ -230,7 +234,7 @@ class _Header:
         lines = [f"// The caller must pass the shapes {', '.join(shapes)}."] if shapes else []
         if signature.is_exported:
             return "\n".join([*lines, f"int icffi_{signature.name}({', '.join(declared)});"])
-        return "\n".join([*lines, f'// Through icffilib_run("{signature.name}", ...): {", ".join(declared)}'])
+        return "\n".join([*lines, f'// Through icffilib_run("{lookup}", ...): {", ".join(declared)}'])
 
 
 def render(description: Description) -> str:
@@ -246,7 +250,7 @@ def render(description: Description) -> str:
             '#ifdef __cplusplus\nextern "C" {\n#endif\n#pragma GCC visibility push(default)\n',
             "// Each returns 0 or a cudaError_t. A parameter that is a pointer here is a value in C++, which",
             "// passes it by address: point it at a copy that the kernel may change.",
-            *map(header.prototype, signatures),
+            *(header.prototype(each, description.lookup_name(each.name)) for each in signatures),
             "\n#pragma GCC visibility pop\n#ifdef __cplusplus\n}\n#endif\n",
         ]
     )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
 
-from icffi.abi import shapes
+from icffi.abi import instances, shapes
 from icffi.abi.dtypes import ELEMENTS
 from icffi.abi.mirror import ABI_VERSION
 from icffi.abi.parameter_text import parameter_names, unescape
@@ -19,6 +20,7 @@ from icffi.abi.signature import (
     Parameter,
     Signature,
     Type,
+    as_declared,
     as_python_reads,
     free_name,
     python_name,
@@ -41,6 +43,20 @@ FORMAT = 2
 MOST_ARGUMENT_BYTES = 1 << 20
 
 
+class Template(NamedTuple):
+    """A template of a __global__ function."""
+
+    source_id: str
+    fingerprint: str  # the same wherever one definition is included
+    written_variable: str = ""  # a __device__ variable that it may write
+
+
+class Variable(NamedTuple):
+    lookup: str  # what icffilib_inspect finds it by
+    space: str  # "constant", "device" or "managed"
+    type: Type
+
+
 class Description:
     """A library's kernels by name. Their types are read on demand, so a large library loads quickly."""
 
@@ -52,9 +68,11 @@ class Description:
         self.limits: dict[str, tuple[str, ...]] = {}  # the words of ICFFI_ONLY in each kernel's file
         # The same for every file that names a kernel, in this build or not, so that all builds agree on it.
         self.all_limits: dict[str, set[tuple[str, ...]]] = {}
+        self.templates: dict[str, list[Template]] = {}  # one for each file that has it
+        self.variables: dict[str, list[Variable]] = {}  # likewise
         try:
             self._read(json.loads(text.decode("utf-8", "replace")))
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, _PastLimitError) as error:
             raise self._damaged(error) from error
 
     def _read(self, document: dict[str, Any]) -> None:
@@ -71,15 +89,14 @@ class Description:
         self.toolkit: int | None = document.get("toolkit")  # such as 13000
         lists = {entry["architectures"] for entry in document["entries"]}
         self.architectures = {number for each in lists for number in _capabilities(each)}  # of any file
-        for entry in document["entries"]:
-            name = unescape(entry["name"])
+        for name, entry in self._set_aside_bare(document["entries"]):
             only = entry["only"]
             if only:
                 self.limits[name] = _words(only)
             elif entry["kind"] == "absent" and (quoted := re.search(r"ICFFI_ONLY\((.*?)\)", entry["text"])):
                 only = quoted[1]
             self.all_limits.setdefault(name, set()).add(_words(only) if only else ())
-            if entry["kind"] == "kernel":
+            if entry["kind"] in ("kernel", "bare"):
                 self._kernels.setdefault(name, []).append(entry)
             elif entry["kind"] == "overloads":
                 self.overloads[name] = _words(entry["text"])
@@ -95,6 +112,36 @@ class Description:
                 raise LoadError(
                     f"{self.origin}: ICFFI_OVERLOADS({name}) lists {unknown[0]}, which is no kernel"
                 )
+
+    def _set_aside_bare(self, entries: list[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+        """Notes the templates and variables, and returns the other entries under their names in Python."""
+        totals, seen = Counter(entry["name"] for entry in entries), Counter[str]()
+        named = []
+        bare: dict[str, dict[str, dict[str, Any]]] = {}  # by name and types; a header may give several alike
+        for entry in entries:
+            own = entry["name"]
+            name = instances.canonical(unescape(own))
+            if entry["kind"] in ("bare", "variable"):
+                entry["lookup"] = f"{own}@{seen[own]}" if totals[own] > 1 else own
+            seen[own] += 1
+            if entry["kind"] == "template":
+                self.templates.setdefault(name, []).append(Template(*entry["text"].split()))
+            elif entry["kind"] == "variable":
+                variable = Variable(entry["lookup"], entry["text"], _type(entry["types"][0], 1))
+                self.variables.setdefault(name, []).append(variable)
+            elif entry["kind"] == "bare":
+                bare.setdefault(name, {}).setdefault(json.dumps(entry["types"]), entry)
+            else:
+                named.append((name, entry))
+        wrappers = {name for name, entry in named if entry["kind"] != "absent"}
+        for name, forms in bare.items():
+            if name not in wrappers:
+                named += _with_overload_set(name, list(forms.values()), {*wrappers, *bare})
+        return named
+
+    def lookup_name(self, name: str) -> str:
+        """What icffilib_find and icffilib_run know a kernel by."""
+        return str(self._kernels[name][0].get("lookup", name))
 
     @property
     def kernel_names(self) -> list[str]:
@@ -128,6 +175,21 @@ class _PastLimitError(Exception):
     pass
 
 
+def _with_overload_set(
+    name: str, entries: list[dict[str, Any]], taken: set[str]
+) -> list[tuple[str, dict[str, Any]]]:
+    """Bare kernels of one name are a set, whose members are named after their types, as a generic's are."""
+    if len(entries) == 1:
+        return [(name, entries[0])]
+    members: dict[str, dict[str, Any]] = {}
+    spelled = [" ".join(as_declared(_type(each, 1)) for each in entry["types"][1:-1]) for entry in entries]
+    for types, entry in sorted(zip(spelled, entries, strict=True), key=lambda pair: pair[0]):
+        words = re.findall(r"[^\W_]+", f"{name} {types}")
+        members[free_name("_".join(words), {*taken, *members})] = entry
+    whole = {"kind": "overloads", "text": ",".join(sorted(members)), "only": entries[0]["only"]}
+    return [*members.items(), (name, whole)]
+
+
 def _words(text: str) -> tuple[str, ...]:
     return tuple(unescape(word.strip()) for word in text.split(","))
 
@@ -149,18 +211,20 @@ def _signature(name: str, entry: dict[str, Any]) -> Signature:
     types = [_type(each, 1) for each in described]
     if (size := sum(each.size for each in types)) > MOST_ARGUMENT_BYTES:
         raise _PastLimitError(f"{size} bytes of parameters, past the limit of {MOST_ARGUMENT_BYTES}")
-    written = parameter_names(entry["text"])[1:]
-    if len(written) != len(types):  # A comparison in a template argument hid a comma.
-        written = [None] * len(types)
+    # A bare kernel's text has neither LaunchParams nor the last parameter, `threads`.
+    added = ["threads"] if entry["kind"] == "bare" else []
+    written = parameter_names(entry["text"])[0 if added else 1 :]
+    if len(written) != len(types) - len(added):  # There is a pack, or a comparison hid a comma.
+        written = [None] * (len(types) - len(added))
     names: list[str] = []
     for position, own in enumerate(written):
-        spelled = python_name(own or f"arg{position}", LAUNCH_KEYWORDS)
+        spelled = python_name(own or f"arg{position}", (*LAUNCH_KEYWORDS, *added))
         while spelled in names or (spelled != own and spelled in written):
             spelled += "_"
         names.append(spelled)
     digits = entry["defaults"][1:] if "defaults" in entry else [None] * len(types)
     defaults = [_default_argument(*pair) for pair in zip(types, digits, strict=True)]
-    parameters = tuple(map(Parameter, names, types, defaults))
+    parameters = tuple(map(Parameter, [*names, *added], types, defaults))
     architectures = _capabilities(entry["architectures"])
     return Signature(name, parameters, entry["text"], architectures, bool(entry.get("exported", 1)))
 

@@ -41,7 +41,11 @@ class _Writer:
 
     def _slot(self, name: str, type_: Type) -> dict[str, Any]:
         for layer in type_.layers():
-            if layer.kind in ("handle", "str", "anywhere") or layer.shape is not None or layer.is_new_array:
+            if (
+                layer.kind in ("handle", "str", "anywhere", "threads")
+                or layer.shape is not None
+                or layer.is_new_array
+            ):
                 self.format = 2
         return {"name": name, "type": str(type_)} | ({"uses": self._key(type_.named)} if type_.named else {})
 

@@ -81,6 +81,9 @@ def fit(type_: Type, given: Given) -> int | None:
             fits &= not (type_.values and isinstance(given.detail, str)) or given.detail in type_.spellings
         case "struct":
             fits = given.kind == "object" and _has_fields(type_, given.detail, may_lack_defaults=True)
+            fits |= type_.is_unlisted and given.kind == "array"
+        case "threads":
+            fits = given.kind in ("number", "sequence", "none")
         case "handle":
             fits = given.kind == "handle" and given.name == type_.name
         case _:
@@ -89,7 +92,7 @@ def fit(type_: Type, given: Given) -> int | None:
 
 
 def _has_fields(struct: Type, names: object, may_lack_defaults: bool) -> bool:
-    if not isinstance(names, frozenset):
+    if not isinstance(names, frozenset) or struct.is_unlisted:
         return True
     given = {python_name(name) for name in names}
     known = {python_name(each.name): each for each in struct.fields}
@@ -104,7 +107,7 @@ def _holds(element: Type, code: int) -> bool:
     while element.kind in ("array", "enum"):
         element = element.inner
     if element.kind != "scalar":
-        return element.kind == "struct" and code == OTHER
+        return element.is_unlisted or (element.kind == "struct" and code == OTHER)
     return any(code == accepted for accepted, _ in ELEMENTS[element.name].accepted)
 
 
@@ -191,15 +194,16 @@ def assign(
     """Each argument with its parameter, or None if one is unknown, repeated or missing."""
     passed = signature.passed
     by_name = {each.name: each for each in (*passed[len(positional) :], *signature.new_arrays)}
-    pairs = list(zip(passed, positional, strict=False))
+    pairs = list(zip(signature.positional, positional, strict=False))
     pairs += [(by_name.pop(name), value) for name, value in keywords if name in by_name]
     missing = {name for name, each in by_name.items() if not each.type.is_new_array} - signature.omissible
     return None if missing or len(pairs) < len(positional) + len(keywords) else pairs
 
 
 def is_complete(signature: Signature, pairs: Sequence[tuple[Parameter, T]]) -> bool:
-    """Whether a call leaves out nothing but NewArrays."""
-    return sum(not parameter.type.is_new_array for parameter, _ in pairs) == len(signature.passed)
+    """Whether a call leaves out nothing but NewArrays and `threads`."""
+    given = sum(not parameter.type.is_new_array for parameter, _ in pairs)
+    return signature.is_bare or given == len(signature.passed)
 
 
 def argument_fit(parameter: Parameter, given: Given) -> int | None:

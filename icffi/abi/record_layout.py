@@ -102,6 +102,11 @@ def _compare(type_: Type, given: np.dtype[Any], path: str, as_ctypes: bool) -> I
 
 
 def assert_same_layout(type_: Type, given: np.dtype[Any] | type[ctypes.Structure]) -> None:
+    if type_.is_unlisted:
+        size = given.itemsize if isinstance(given, np.dtype) else ctypes.sizeof(given)
+        if size != type_.size:
+            raise AbiError(f"is a {type_.name}, which is {type_.size} bytes in C++ but {size} here")
+        return
     as_ctypes = not isinstance(given, np.dtype)
     dtype = given if isinstance(given, np.dtype) else _from_ctypes(given)
     if lines := list(_compare(type_, dtype, type_.name, as_ctypes)):

@@ -36,7 +36,9 @@ def may_take_calls(member: Signature, rival: Signature, comes_first: bool) -> bo
     """Whether some call may suit both, and go to `member`."""
     ours, theirs = ({each.name: each for each in (*one.passed, *one.new_arrays)} for one in (member, rival))
     lead = cache(lambda our, their: _greatest_lead(ours[our], theirs[their]))
-    positions = [(our.name, their.name) for our, their in zip(member.passed, rival.passed, strict=False)]
+    positions = [
+        (our.name, their.name) for our, their in zip(member.positional, rival.positional, strict=False)
+    ]
     for count in range(len(positions) + 1):
         positional = positions[:count]
         if any(lead(*pair) is None for pair in positional):

@@ -33,6 +33,16 @@ def as_integer(value: Any) -> int:
     return int(value) if isinstance(value, np.bool_) else operator.index(value)
 
 
+def texture_handle(value: Any) -> int | None:
+    """The cudaTextureObject_t or cudaSurfaceObject_t that an object of CuPy's or NVIDIA's stands for."""
+    for class_ in type(value).__mro__:
+        if class_.__name__ in ("TextureObject", "SurfaceObject"):
+            return int(value.ptr if hasattr(value, "ptr") else value.handle)
+        if class_.__name__ in ("cudaTextureObject_t", "cudaSurfaceObject_t", "CUtexObject", "CUsurfObject"):
+            return int(value)
+    return None
+
+
 def out_of_range(value: int, lowest: int, highest: int) -> ArgumentValueError:
     return ArgumentValueError(f"takes {lowest} to {highest}, got {shown(value)}")
 

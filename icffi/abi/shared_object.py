@@ -46,7 +46,16 @@ class SharedObject:
 
     def entry(self, name: str) -> int:
         """The address that icffilib_call takes for a kernel."""
-        return int(self._function("icffilib_find", ctypes.c_void_p, ctypes.c_char_p)(name.encode()))
+        lookup = self.description.lookup_name(name)
+        return int(self._function("icffilib_find", ctypes.c_void_p, ctypes.c_char_p)(lookup.encode()))
+
+    def inspect(self, lookup: str, device: int) -> tuple[int, list[int]]:
+        """The status, and a bare kernel's attributes or a variable's address."""
+        values = (ctypes.c_int64 * 4)()
+        function = self._function(
+            "icffilib_inspect", ctypes.c_int, ctypes.c_char_p, ctypes.c_int, ctypes.c_void_p
+        )
+        return function(lookup.encode(), device, values), list(values)
 
     @property
     def call_address(self) -> int:

@@ -25,7 +25,12 @@ HOLDER_NAMES = {
     "result": "Result",
     "anywhere": "Anywhere",
 }
-FIXED_NAMES = {"launch_params": "LaunchParams", "tensor_map": "CUtensorMap", "str": "Str"}
+FIXED_NAMES = {
+    "launch_params": "LaunchParams",
+    "tensor_map": "CUtensorMap",
+    "str": "Str",
+    "threads": "Threads",
+}
 KINDS = {"scalar", "enum", "struct", "array", "buffer", "tensor", "handle", *HOLDER_NAMES, *FIXED_NAMES}
 
 _CXX_KEYWORD = re.compile(
@@ -74,6 +79,11 @@ class Type(NamedTuple):
         if self.element is None:
             raise LoadError(f"a {self.kind} is described without its element type")
         return self.element
+
+    @property
+    def is_unlisted(self) -> bool:
+        """Whether it is a bare kernel's struct, of which only the size and alignment are known."""
+        return self.kind == "struct" and not self.fields
 
     @property
     def is_new_array(self) -> bool:
@@ -164,6 +174,16 @@ class Signature(NamedTuple):
         return tuple(each for each in self.parameters if not _is_returned(each.type))
 
     @property
+    def is_bare(self) -> bool:
+        """Whether it is a __global__ function with no wrapper. Its last parameter is then `threads`."""
+        return bool(self.parameters) and self.parameters[-1].type.kind == "threads"
+
+    @property
+    def positional(self) -> tuple[Parameter, ...]:
+        """Those of `passed` that may go by position."""
+        return self.passed[:-1] if self.is_bare else self.passed
+
+    @property
     def new_arrays(self) -> tuple[Parameter, ...]:
         """Python leaves these out, or passes them by name."""
         return tuple(each for each in self.parameters if each.type.is_new_array)
@@ -172,8 +192,10 @@ class Signature(NamedTuple):
     def omissible(self) -> frozenset[str]:
         """The names in `passed` that a call may leave out: those with a default, and trailing Optionals.
 
-        An Optional with no default is then None.
+        An Optional with no default is then None. A bare kernel's pointers must all be given.
         """
+        if self.is_bare:
+            return frozenset(["threads"])
         names, is_trailing = [], True
         for name, type_, default in reversed(self.passed):
             if default is not None or (is_trailing and type_.kind == "optional"):
@@ -184,14 +206,22 @@ class Signature(NamedTuple):
 
     def __str__(self) -> str:
         declared = (
-            f"{each.type} {each.name}" + ("" if each.default is None else f" = {default_text(each)}")
-            for each in self.parameters
+            f"{as_declared(each.type) if self.is_bare else each.type} {each.name}"
+            + ("" if each.default is None else f" = {default_text(each)}")
+            for each in self.parameters[: len(self.parameters) - self.is_bare]
         )
         return f"{self.name}({', '.join(declared)})"
 
     @property
     def c_declaration(self) -> str:
         return f"cudaError_t icffi_{self.name}({self.text})"
+
+
+def as_declared(type_: Type) -> str:
+    """A bare kernel's pointer, as its source has it."""
+    if type_.kind != "optional" or type_.inner.kind != "buffer":
+        return str(type_)
+    return f"{'const ' * (type_.inner.access == 'in')}{type_.inner.element or 'void'}*"
 
 
 def default_text(slot: Parameter | Field) -> str:

@@ -9,6 +9,7 @@ import keyword
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from icffi.abi import instances
 from icffi.abi.description import Description
 from icffi.abi.dtypes import ELEMENTS, dtype_of
 from icffi.abi.signature import Signature, Type, free_name, python_name
@@ -74,6 +75,7 @@ _CLASSES = {
     "launch_params": "_icffi.LaunchParams",
     "handle": "_icffi.Handle",
     "str": "_str",
+    "threads": "_Extent",
 }
 # By the first letters of a NumPy type's name: what a call takes, and what it returns.
 _NUMBERS = {
@@ -104,7 +106,7 @@ def _scalar(type_: Type, returned: bool) -> str:
 def _numpy_array(element: Type | None) -> str:
     while element and element.kind in ("array", "enum"):
         element = element.inner
-    if element is None:
+    if element is None or element.is_unlisted:
         return "_NDArray[_Any]"
     if element.kind == "struct":
         return "_NDArray[_np.void]"
@@ -139,7 +141,7 @@ def _parameter_list(
 class _Stub:
     def __init__(self, signatures: Iterable[Signature]) -> None:
         parts = (part for each in signatures for _, whole, _ in each.parameters for part in whole.walk())
-        named = dict.fromkeys(part for part in parts if part.kind in ("struct", "enum"))
+        named = dict.fromkeys(part for part in parts if part.kind == "enum" or part.fields)
         counts = Counter(type_.name for type_ in named)
         # lib.types does not offer a name that two types share.
         self.types = {
@@ -155,6 +157,8 @@ class _Stub:
         if type_.kind == "enum":
             names = f" | _Literal{list(type_.spellings)}" if type_.values else ""
             return f"_Types.{self.types[type_]} | _Int{names}"
+        if type_.is_unlisted:
+            return "_Struct | _NDArray[_Any]"
         if type_.kind == "struct":
             return f"_Types.{self.types[type_]} | _Struct"
         if type_.kind in ("buffer", "tensor"):
@@ -209,12 +213,13 @@ class _Stub:
             for position, each in enumerate(signature.parameters)
         }
         passed, omissible, optional = [], signature.omissible, False
-        for name, type_, _ in signature.passed:
+        for name, type_, _ in signature.positional:
             optional |= name in omissible  # Python lets no required parameter follow such a one.
             passed.append((names[name], self.taken(type_) + (" = ..." if optional else "")))
         arrays = [
             (names[each.name], f"{self.taken(each.type)} | None = None") for each in signature.new_arrays
         ]
+        arrays += [("threads", "_Extent = None")] * signature.is_bare
         results = [self.returned(each.type) for each in signature.returned]
         result = _tuple(results) if len(results) > 1 else results[0] if results else "None"
         yield _parameter_list(passed, [*arrays, *_LAUNCH]), result
@@ -241,12 +246,14 @@ def render(description: Description) -> str:
     lines.append("")
 
     # A kernel that this build leaves out has no types to check, but other builds have it.
-    classes = dict.fromkeys(sorted({*callables, *description.absent}), "_Any")
+    classes = dict.fromkeys(sorted({*callables, *description.absent, *description.templates}), "_Any")
     for index, name in enumerate(classes):
         if callables.get(name):
             classes[name] = f"_Kernel_{name}" if f"_{name}".isidentifier() else f"_Kernel{index}"
             lines += stub.kernel_class(classes[name], callables[name])
-    spellings = {f"icffi_{name}": own for name, own in classes.items()} | classes
+    spellings = {f"icffi_{name}": own for name, own in classes.items()}
+    spellings |= {short: classes[name] for short, name in instances.short_names(classes).items()} | classes
+    spellings |= {"globals": "_Any"} if description.variables else {}
     attributes = spellings | _LIBRARY_ATTRIBUTES
     lines += ["class Library:", "    types = _Types"]
     # These come before the kernels, one of which may be named int or object.

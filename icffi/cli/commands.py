@@ -52,6 +52,11 @@ def list_kernels(lib: Library, **options: Unpack[BuildOptions]) -> None:
     lines = {name: str(description.signature(name)) for name in description.kernel_names}
     lines |= {name: f"{name}: one of {', '.join(members)}" for name, members in description.overloads.items()}
     lines |= {name: f"{name}: left out, as {reason}" for name, reason in description.absent.items()}
+    lines |= {f"{name}<": f"{name}<...>: a template" for name in description.templates}
+    lines |= {
+        f"~{name}": f"__{each[0].space}__ {each[0].type} {name}"
+        for name, each in description.variables.items()
+    }
     for name in sorted(lines):
         typer.echo(lines[name])
 

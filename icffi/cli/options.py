@@ -31,6 +31,9 @@ _BUILD_OPTIONS = {
     "link": Annotated[list[str] | None, _option("--link -l", "NAME", "A library, such as cublas.")],
     "link_dirs": Annotated[list[str] | None, _option("--link-dir -L", "FOLDER", "Where libraries lie.")],
     "flags": Annotated[list[str] | None, _option("--flag", "FLAG", "For nvcc: --flag=--use_fast_math.")],
+    "instantiate": Annotated[
+        list[str] | None, _option("--instantiate", "NAME", "Such as 'total<float, 4>'.")
+    ],
     "rdc": Annotated[bool | None, _option("--rdc/--no-rdc", None, "Link device code across files.")],
     "debug": Annotated[bool | None, _option("--debug/--no-debug", None, "Check each x[i] and x(i, j).")],
 }

@@ -79,7 +79,7 @@ def described(signatures: Sequence[Signature], path: Path) -> list[tuple[Path, T
     found = []
     for signature in signatures:
         parameters = {each.name: each.type for each in (*signature.passed, *signature.new_arrays)}
-        by_position = {position: each.name for position, each in enumerate(signature.passed)}
+        by_position = {position: each.name for position, each in enumerate(signature.positional)}
         name = by_position.get(path[0]) if isinstance(path[0], int) else path[0]
         type_ = _present(parameters.get(name or ""))
         for step in path[1:]:

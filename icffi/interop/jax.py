@@ -134,7 +134,7 @@ class _Function:
 
 @cache
 def _names_taken(kernel: Kernel, outputs: tuple[str, ...]) -> list[str]:
-    return [each.name for each in kernel.signatures[0].passed if each.name not in outputs]
+    return [each.name for each in kernel.signatures[0].positional if each.name not in outputs]
 
 
 def _check_dtype(dtype: Any, label: str) -> None:
@@ -165,7 +165,11 @@ class _Call(NamedTuple):
         names = _names_taken(self.kernel, tuple(dict(self.outputs)))
         given = dict(zip(names, args, strict=False)) | keywords
         signature, made = self.kernel.signatures[0], list(dict(self.outputs))
-        is_complete = set(names) - signature.omissible <= given.keys() <= {*names, *LAUNCH_KEYWORDS}
+        is_complete = (
+            set(names) - signature.omissible
+            <= given.keys()
+            <= {*names, *signature.omissible, *LAUNCH_KEYWORDS}
+        )
         if len(given) != len(args) + len(keywords) or not is_complete:
             raise wording.mismatch(signature, len(args), list(keywords), made)
         for name, spec in self.outputs:

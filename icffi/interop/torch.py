@@ -23,10 +23,11 @@ from icffi.interop.torch_results import Output, Results, outputs_of, packed
 from icffi.launch.kernel import Kernel
 from icffi.launch.library import Library
 from icffi.launch.readers import HIDDEN_FROM_AUTOGRAD
+from icffi.launch.templates import KernelTemplate
 
 _definitions = torch.library.Library("icffi", "FRAGMENT")
 _namespace = torch.ops.icffi
-_kernels: dict[int, Kernel] = {}
+_kernels: dict[int, Any] = {}  # and templates
 _ops: dict[tuple[int, str], str] = {}
 _lock = threading.RLock()
 
@@ -38,15 +39,20 @@ def register(library: Library) -> Library:
     with _lock:
         _teach_dynamo()
         # Dynamo cannot trace a first lookup. One that fails will fail again where it is used.
-        for name in library:
+        for name in {*library, *library.description.templates, *filter(library.__contains__, dir(library))}:
             with suppress(Error):
-                kernel = library[name]
-                _kernels[id(kernel)] = kernel
-                getattr(library, name), getattr(library, f"icffi_{name}")
+                _know(library[name])
+                getattr(library, name)
         with suppress(Error):
             for name in dir(library.types):
                 getattr(library.types, name, None)
     return library
+
+
+def _know(kernel: Any) -> None:
+    _kernels[id(kernel)] = kernel
+    if isinstance(kernel, KernelTemplate):
+        kernel.watch(_know)
 
 
 def lazy_kernel(find: Callable[..., Kernel], *constants: Any) -> Callable[..., Any]:
@@ -74,6 +80,20 @@ def _teach_dynamo() -> None:
     (attributes,) = gc.get_referents(vars(Kernel))
     attributes["__call__"] = _traced_call
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(Kernel))
+    KernelTemplate.__getitem__ = _traced_instance  # type: ignore[assignment]
+
+
+def _traced_instance(template: KernelTemplate, arguments: Any) -> Any:
+    if is_compiling():
+        return lazy_kernel(_registered_instance, id(template), arguments)
+    return template.instance(arguments)
+
+
+def _registered_instance(identity: int, arguments: Any) -> Kernel:
+    if identity not in _kernels:
+        raise ArgumentTypeError("pass this template's library to icffi.interop.torch.register first")
+    kernel: Kernel = _kernels[identity].instance(arguments)
+    return kernel
 
 
 def _traced_call(kernel: Kernel, /, *args: Any, **keywords: Any) -> Any:

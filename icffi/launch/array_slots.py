@@ -207,6 +207,11 @@ class ArraySlot(Slot):
                 assert_same_layout(element, dtype)
                 self.checked_dtypes.add(dtype)
             return cython.cast(cython.longlong, self.lanes[0])
+        # Neither torch nor JAX has records, and the fields' types are not known.
+        if element.is_unlisted and view.item_size and not element.size % view.item_size:
+            return cython.cast(cython.longlong, self.lanes[0] * (element.size // view.item_size))
+        if element.is_unlisted:
+            raise wording.wrong_dtype([f"records of {element.size} bytes"], dtypes.name_of(view.code))
         wanted = f"lib.types.{element}.dtype" if self.codes[0] == _NO_CODE else dtypes.name_of(self.codes[0])
         given = dtypes.name_of(view.code) if dtype is None else dtype
         raise wording.wrong_dtype([wanted], given)

@@ -291,6 +291,7 @@ class Call(Work):
         copy = cython.cast(Call, Call.__new__(Call))
         copy.wrapper, copy.device, copy.uses, copy.links = self.wrapper, self.device, [], []
         copy.is_stream_chosen = copy.is_recorded = True
+        copy.kept = None if self.kept is None else self.kept[:]
         copy.library, copy.stream, copy.adds_uses = self.library, self.stream, self.adds_uses
         if self.made is not None:
             copy.made = [replacements.get(id(each), each) for each in self.made]

@@ -33,7 +33,7 @@ cdef class Plan:
     cdef dict positions
     cdef list returned, returned_from
     cdef size_t frame_bytes
-    cdef Py_ssize_t count, positional, required
+    cdef Py_ssize_t count, passed, positional, required
     cdef bint needs_uses, makes_handles
     cdef Call idle_call
     cdef Place places[MOST_ARGUMENTS]

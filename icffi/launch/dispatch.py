@@ -55,7 +55,8 @@ class Plan:
         self.slots = tuple([each.slot for each in layout.inputs])
         self.names = tuple([each.name for each in layout.inputs])
         self.defaults = tuple([each.default for each in layout.inputs])
-        self.count, self.positional = len(self.slots), len(signature.passed)
+        self.count, self.passed = len(self.slots), len(signature.passed)
+        self.positional = len(signature.positional)
         for index, each in enumerate(layout.inputs):
             self.places[index].slot, self.places[index].offset = cython.cast(Borrowed, each.slot), each.offset
             self.places[index].is_required = each.is_required
@@ -96,7 +97,7 @@ class Plan:
         arguments.values, arguments.count = room, self.count
         for index in range(len(names)):
             position = self.last_positions[index]
-            if 0 <= position < self.positional:
+            if 0 <= position < self.passed:
                 room[position] = args[count + index]
             elif args[count + index] != cython.cast(Borrowed, None):
                 (room + position if position >= 0 else cython.address(arguments.grid) - 1 - position)[0] = (
@@ -146,7 +147,7 @@ class Plan:
                     cython.cast(Slot, self.places[index].slot).fill(
                         cython.cast(object, arguments.values[index]), frame + self.places[index].offset, call
                     )
-                elif index < self.positional:
+                elif index < self.passed:
                     cython.cast(Slot, self.places[index].slot).fill_default(
                         self.defaults[index], frame + self.places[index].offset, call
                     )
@@ -202,7 +203,7 @@ class Plan:
         self.read(cython.address(arguments), scope, call)
         if self.wrapper.kind == CUDA and not call.needs_uses:
             call.needs_uses = not is_undisturbed(call.device, call.handle, call.partners, call.libraries)
-        if self.count > self.positional and not call.needs_uses:
+        if self.count > self.passed and not call.needs_uses:
             self.allocate_results(call)
         if call.needs_uses:
             result = self.dispatch_with_uses(cython.address(arguments), scope, mode)

@@ -13,6 +13,7 @@ from cython.cimports.icffi.launch.dispatch import BIND, CHECK, RUN, SUBMIT, Mode
 from icffi.abi.signature import Signature
 from icffi.errors import Error
 from icffi.launch import wording
+from icffi.launch.attributes import KernelAttributes, attributes_of
 from icffi.launch.dispatch import Plan
 from icffi.launch.overloads import Chooser
 from icffi.launch.slots import raw_elements
@@ -65,6 +66,11 @@ class Kernel:
     def signatures(self) -> list[Signature]:
         """As the library describes them; an overload set has several."""
         return [plan.signature for plan in self.plans]
+
+    @property
+    def attributes(self) -> KernelAttributes:
+        """A bare kernel's registers, shared and local memory, and largest block."""
+        return attributes_of(cython.cast(Plan, self.plans[0]).wrapper.library, self.__name__, self.signatures)
 
     @property
     def __signature__(self) -> inspect.Signature:

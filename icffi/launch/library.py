@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from icffi.abi import instances
 from icffi.abi.description import as_python_reads
 from icffi.abi.shared_object import SharedObject
 from icffi.errors import LoadError, UnknownKernelError
@@ -13,6 +14,8 @@ from icffi.errors import LoadError, UnknownKernelError
 if TYPE_CHECKING:
     from icffi.launch.kernel import Kernel
     from icffi.launch.python_types import Types
+    from icffi.launch.variables import Globals, Variables
+    from icffi.toolchain.options import Request
 
 
 class AbsentKernel:
@@ -34,12 +37,13 @@ class Library:
     """`lib.name`, `lib.icffi_name` and `lib["name"]` are the same kernel. Make one with icffi.load."""
 
     def __init__(self, shared_object: SharedObject, takes_host_arrays: bool) -> None:
-        self._takes_host_arrays = takes_host_arrays
+        self.takes_host_arrays = takes_host_arrays
         self._shared_object = shared_object
         self._kernels: dict[str, Any] = {}
         self.description = shared_object.description
         self.path = shared_object.path
         self.target = self.description.target
+        self.request: Request | None = None  # how it was built, if it was loaded from sources
 
     @cached_property
     def _absent(self) -> dict[str, str]:
@@ -77,18 +81,43 @@ class Library:
         return Types(each.type for signature in signatures for each in signature.parameters)
 
     @cached_property
+    def _variables(self) -> Variables:
+        from icffi.launch.variables import Variables
+
+        return Variables(self._shared_object)
+
+    @cached_property
+    def globals(self) -> Globals:
+        """Its __constant__, __device__ and __managed__ variables, to read and to assign."""
+        from icffi.launch.variables import Globals
+
+        return Globals(self._variables)
+
+    def has_built(self, instance: str) -> bool:
+        return instance in self._kernels or instance in self._present or instance in self._absent
+
+    def adopt(self, other: Library, names: Sequence[str]) -> None:
+        """Takes in template instances that were built after this library."""
+        self._variables.adopt(other._shared_object)
+        for name in names:
+            self._kernels.setdefault(name, other[name])
+
+    @cached_property
     def _respelt(self) -> dict[str, str]:
-        names = (*self._present, *self._absent)
-        return {as_python_reads(name): name for name in names} | {name: name for name in names}
+        names = (*self._present, *self._absent, *self.description.templates)
+        spellings = instances.short_names(names) | {as_python_reads(name): name for name in names}
+        return spellings | {name: name for name in names}
 
     def _plain(self, name: str) -> str:
         if name in self._present or name in self._absent:
             return name
-        name = name.removeprefix("icffi_")
+        name = instances.canonical(name if name in self._respelt else name.removeprefix("icffi_"))
         return self._respelt.get(name, name)
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._plain(name) in self._present
+        return isinstance(name, str) and any(
+            self._plain(name) in each for each in (self._present, self.description.templates)
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._present)
@@ -106,16 +135,28 @@ class Library:
     def _make(self, name: str) -> Any:
         from icffi.launch.dispatch import Plan
         from icffi.launch.kernel import Kernel
+        from icffi.launch.templates import KernelTemplate
         from icffi.launch.wording import suggestion
 
         if name in self._absent:
             return AbsentKernel(name, self._absent[name])
+        if (
+            name not in self._present
+            and (template := self._plain(name.partition("<")[0])) in self.description.templates
+        ):
+            if "<" in name:
+                return self[template][instances.split(name)[1]]  # type: ignore[index]
+            return KernelTemplate(self, name)
         if name not in self._present:
-            raise UnknownKernelError(f"{self!r} has no kernel {name!r}{suggestion(name, self._present)}")
+            alike = [repr(each) for each in self._respelt if instances.is_named_by(each, name)]
+            hint = (
+                f": write one of {', '.join(alike)} in brackets" if alike else suggestion(name, self._respelt)
+            )
+            raise UnknownKernelError(f"{self!r} has no kernel {name!r}{hint}")
         members = [each for each in self.description.overloads.get(name, [name]) if each not in self._absent]
         signatures = map(self.description.signature, members)
         return Kernel(
-            self, name, [Plan(self._shared_object, each, self._takes_host_arrays) for each in signatures]
+            self, name, [Plan(self._shared_object, each, self.takes_host_arrays) for each in signatures]
         )
 
     def __getattr__(self, name: str) -> Kernel:
@@ -125,17 +166,21 @@ class Library:
         return kernel
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *self._present, *(f"icffi_{name}" for name in self._present)})
+        names = [
+            name for name, whole in self._respelt.items() if whole not in self._absent and name.isidentifier()
+        ]
+        return sorted({*super().__dir__(), *names, *(f"icffi_{name}" for name in names)})
 
     def _ipython_key_completions_(self) -> list[str]:
         return self.names
 
     def __repr__(self) -> str:
-        shown = ", ".join(self.names[:8]) + (f" and {len(self) - 8} more" if len(self) > 8 else "")
+        names = [*self.names, *(f"{name}<...>" for name in self.description.templates)]
+        shown = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
         return f"<icffi.Library for {self.target}: {shown or 'no kernels'}>"
 
     def __reduce__(self) -> Any:
         """By content, so that a worker needs neither the sources nor a compiler."""
         from icffi.launch.loading import content_of, load_bytes
 
-        return load_bytes, (content_of(self, self._takes_host_arrays), self._takes_host_arrays)
+        return load_bytes, (content_of(self, self.takes_host_arrays), self.takes_host_arrays)

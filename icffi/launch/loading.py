@@ -41,8 +41,10 @@ def load(
     """
     if not isinstance(host_arrays, bool):
         raise ArgumentTypeError(f"host_arrays must be True or False, got {host_arrays!r}")
+    request = None
     if not is_built(source):
-        source = library_for(resolve(source, options, running_target))
+        request = resolve(source, options, running_target)
+        source = library_for(request)
     elif ignored := [name for name, value in options.items() if value is not None and name != "target"]:
         raise ArgumentTypeError(f"{source} is already built, so {ignored[0]}= cannot apply: load its sources")
     assert isinstance(source, str | os.PathLike)
@@ -59,6 +61,7 @@ def load(
         library = Library(*key)
         _map_file(library, shared_object)
         _libraries.setdefault(key, library)
+    _libraries[key].request = request or _libraries[key].request
     return _libraries[key]
 
 

@@ -158,7 +158,7 @@ class Types:
         self._by_name: dict[str, set[Type]] = {}
         for outer in parameter_types:
             for type_ in outer.walk():
-                if type_.kind in ("struct", "enum"):
+                if type_.kind == "enum" or type_.fields:
                     self._by_name.setdefault(python_name(type_.name), set()).add(type_)
 
     def __dir__(self) -> list[str]:

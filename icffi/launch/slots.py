@@ -11,7 +11,7 @@ from icffi.abi.description import Type
 from icffi.abi.dtypes import ELEMENTS, Element
 from icffi.abi.record_layout import dtype_for
 from icffi.errors import AbiError, LoadError
-from icffi.launch import array_slots, value_slots
+from icffi.launch import array_slots, bare_slots, value_slots
 from icffi.launch.call import Slot
 from icffi.launch.handle import HandleSlot
 from icffi.launch.python_types import is_plain
@@ -50,6 +50,10 @@ class SlotMaker:
                 return array_slots.AnywhereSlot(type_, label, self.slot_for(type_.inner, path))
             case "optional":
                 return value_slots.OptionalSlot(type_, label, self.slot_for(type_.inner, path))
+            case "threads":
+                return bare_slots.ThreadsSlot(type_, label)
+            case "struct" if type_.is_unlisted:
+                return bare_slots.UnlistedSlot(type_, label)
             case "struct":
                 fields = [self.slot_for(field.type, f"{path}.{field.name}") for field in type_.fields]
                 return value_slots.StructSlot(type_, label, fields)
@@ -68,6 +72,8 @@ class SlotMaker:
 def _number_slot(type_: Type, label: str, element: Element) -> Slot:
     if element.is_packed:
         return value_slots.EncodedSlot(type_, label, scalars.packed_pair_bytes)
+    if element.cxx == "uint64_t":
+        return bare_slots.TextureSlot(type_, label, element.dtype)
     if element.dtype.kind in "biu":
         return value_slots.IntegerSlot(type_, label, element.dtype)
     if element.numpy_name in ("float32", "float64"):
@@ -79,7 +85,15 @@ def _number_slot(type_: Type, label: str, element: Element) -> Slot:
 
 def _assert_size(type_: Type, label: str) -> None:
     """The slots write these types by their frozen layouts, so the compiler must have agreed."""
-    sizes = {"buffer": 16, "list": 16, "host_in": 16, "str": 16, "handle": 16, "tensor_map": 128}
+    sizes = {
+        "buffer": 16,
+        "list": 16,
+        "host_in": 16,
+        "str": 16,
+        "handle": 16,
+        "tensor_map": 128,
+        "threads": 32,
+    }
     sizes["tensor"] = 8 + type_.length * (8 if type_.layout == "contiguous" else 16) + 8 * type_.is_variadic
     size = ELEMENTS[type_.name].size if type_.kind == "scalar" else sizes.get(type_.kind, type_.size)
     if size != type_.size:

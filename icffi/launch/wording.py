@@ -59,9 +59,12 @@ def inside_result(error: Error, signature: Signature, name: str) -> Error:
 
 def mismatch(signature: Signature, count: int, keywords: Sequence[str], made: Sequence[str] = ()) -> Error:
     """`made` are parameters that the caller does not pass."""
-    names = [each.name for each in signature.passed if each.name not in made]
+    names = [each.name for each in signature.positional if each.name not in made]
     results = [each.name for each in signature.new_arrays if each.name not in made]
-    known, required = [*names, *results, *LAUNCH_KEYWORDS], set(names) - signature.omissible
+    known, required = (
+        [*names, *results, *signature.omissible, *LAUNCH_KEYWORDS],
+        set(names) - signature.omissible,
+    )
     if unknown := [word for word in keywords if word not in known]:
         problem = f"has no parameter {unknown[0]!r}{suggestion(unknown[0], known)}"
     elif count > len(names):
@@ -201,6 +204,8 @@ def _built_for(library: SharedObject, signature: Signature, index: int) -> str:
 def documentation(signatures: Sequence[Signature]) -> str:
     declarations = "\n".join(each.c_declaration if each.is_exported else str(each) for each in signatures)
     calling = "Python leaves out LaunchParams, and takes grid=, block=, shared_mem= and stream=."
+    if signatures[0].is_bare:
+        calling = "It needs threads=, or grid= and block=. It also takes shared_mem= and stream=."
     if any(each.new_arrays for each in signatures):
         calling += " A NewArray is returned, and may be passed by its name."
     return f"{declarations}\n\n{calling}"
@@ -227,7 +232,9 @@ def python_signature(signatures: Sequence[Signature]) -> inspect.Signature:
     for twins in zip(*passed, strict=True):
         name, is_result = twins[0].name, twins[0].type.is_new_array
         is_omissible = is_result or all(name in each.omissible for each in signatures)
-        kind = make.KEYWORD_ONLY if is_result else make.POSITIONAL_OR_KEYWORD
+        kind = (
+            make.KEYWORD_ONLY if is_result or twins[0].type.kind == "threads" else make.POSITIONAL_OR_KEYWORD
+        )
         default = _default_of(twins[0]) if is_omissible else make.empty
         parameters.append(
             make(name, kind, default=default, annotation=_either(str(each.type) for each in twins))

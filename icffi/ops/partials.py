@@ -63,7 +63,7 @@ def partial_plan(whole: Plan, positions: tuple[int, ...], spans: tuple[int, ...]
     plan = Plan.__new__(Plan)
     plan.signature, plan.wrapper, plan.returned = whole.signature, whole.wrapper, []
     plan.frame_bytes, plan.needs_uses = whole.frame_bytes, whole.needs_uses
-    plan.count = plan.positional = plan.required = 1 + len(positions)
+    plan.count = plan.passed = plan.positional = plan.required = 1 + len(positions)
     slots: list[Slot] = [ValuesSlot()]
     plan.places[0].offset = cython.sizeof(IcffiLaunchParams)
     for position in positions:

@@ -46,3 +46,6 @@ cdef dict _known_dtypes
 
 @cython.locals(array=DeviceArray)
 cdef DeviceArray new_array(shape, dtype, Stream stream)
+@cython.locals(array=DeviceArray)
+cpdef DeviceArray device_variable(size_t address, shape, dtype, Stream stream)
+cpdef wait_for_every_kernel(Stream stream)

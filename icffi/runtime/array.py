@@ -515,6 +515,26 @@ def to_device(
     return own
 
 
+def device_variable(address: int, shape: Any, dtype: Any, stream: Stream) -> DeviceArray:
+    """A view of a library's variable. Kernels use it unseen, so it is ordered with every current stream."""
+    array = cython.cast(DeviceArray, DeviceArray.__new__(DeviceArray))
+    array.set_layout(shape, dtype)
+    array.set_place(address, stream.state.kind, stream.state.index)
+    array.memory = lent_memory(address, array.nbytes, stream, address)
+    if stream.state.kind == CUDA:
+        array.memory.partners = libraries_that_may_share()
+    if not stream.is_durable and not stream.is_capturing():
+        stream.mark()
+    return array
+
+
+def wait_for_every_kernel(stream: Stream) -> None:
+    """On its device, before a variable is read. Inside a pipeline's block, the read itself is refused."""
+    if recorder() is None:
+        refuse_capture(stream.or_capturing())
+        stream.state.backend.synchronize()
+
+
 def from_dlpack(array: Any, *, stream: Any = None) -> DeviceArray:
     """Shares a contiguous device array's memory, ordered after the work that its owner has queued so far."""
     if not hasattr(array, "__dlpack__"):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from icffi.errors import BuildError
+from icffi.toolchain.compiler import Settings
 
 
 def write_response_file(path: Path, arguments: Iterable[str | Path]) -> None:
@@ -13,7 +14,12 @@ def write_response_file(path: Path, arguments: Iterable[str | Path]) -> None:
     path.write_bytes(os.fsencode("\n".join(lines)))
 
 
-def include_line(source: Path) -> bytes:
+def unit_text(source: Path, settings: Settings) -> bytes:
+    """What is compiled in the source's place."""
+    return os.fsencode(settings.before) + _include_line(source) + os.fsencode(settings.after)
+
+
+def _include_line(source: Path) -> bytes:
     for opening, closing in ('""', "<>"):
         if closing not in str(source):
             return os.fsencode(f"#include {opening}{source}{closing}\n")

@@ -22,13 +22,13 @@ def _own_stamps() -> list[str]:
 
 
 def _find_or_make(request: Request) -> Path:
-    sources, target, settings, spare = request
+    sources, target, settings, spare, instances = request
     compiler = compiler_for(target)
     settings = settings._replace(arch=compiler.architectures(settings.arch))
     compile_key = digest(target, compiler.identity(), _own_stamps(), settings._replace(link=(), link_dirs=()))
     linked = [stamp(find_library(name, settings.link_dirs) or f"/-l{name}") for name in settings.link]
     stem = Path(sources[0]).stem if len(sources) == 1 else Path(os.path.commonpath(sources)).name
-    entry = Entry("libraries", digest(compile_key, sources, spare, linked), stem, ".so")
+    entry = Entry("libraries", digest(compile_key, sources, spare, instances, linked), stem, ".so")
     if found := entry.find(Files()):
         return found.path
 
@@ -36,7 +36,7 @@ def _find_or_make(request: Request) -> Path:
         from icffi.toolchain.steps import Build
 
     trim(cache_dir())
-    return Build(target, compiler, settings, compile_key).library(entry, sources, spare)
+    return Build(request._replace(settings=settings), compiler, compile_key).library(entry)
 
 
 def library_for(request: Request) -> Path:
@@ -54,8 +54,9 @@ def cached_build(source: Source, **options: Unpack[BuildOptions]) -> Path:
 def build(source: Source, output: StrPath, **options: Unpack[BuildOptions]) -> Path:
     """Compile a folder, a source or a list of them into the shared library `output`, and return its path.
 
-    The keywords are target, arch, defines, flags, rdc, debug, include, link and link_dirs, as in icffi.toml.
-    An old library at `output` is replaced in one step. Any other file there is kept, with a BuildError.
+    The keywords are target, arch, defines, flags, rdc, debug, include, link, link_dirs and instantiate, as in
+    icffi.toml. An old library at `output` is replaced in one step. Any other file there is kept, with a
+    BuildError.
     """
     return write_library(resolve(source, options), Path(output))
 

@@ -46,6 +46,10 @@ class Settings(NamedTuple):
     include: tuple[str, ...] = ()  # the user's folders, then icffi's own
     link: tuple[str, ...] = ()  # names such as "cublas", or files
     link_dirs: tuple[str, ...] = ()
+    instantiate: tuple[str, ...] = ()  # such as "total<float, 4>"
+    # Text that is compiled ahead of one source and after it. The builder sets these for that file alone.
+    before: str = ""
+    after: str = ""
 
 
 class Compiler(ABC):
@@ -75,6 +79,10 @@ class Compiler(ABC):
         Called from several threads at once. `output.parent` is an empty folder for this call alone:
         put temporary files there, and the builder ignores headers in it and removes it.
         """
+
+    def preprocess(self, source: Path, work: Path, settings: Settings) -> str:
+        """The source as the host's pass reads it, with line markers. `work` is as in `compile`."""
+        return ""
 
     @abstractmethod
     def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from icffi.errors import BuildError
 from icffi.paths import INCLUDE
-from icffi.toolchain.argument_files import include_line, write_response_file
+from icffi.toolchain.argument_files import unit_text, write_response_file
 from icffi.toolchain.cache import digest
 from icffi.toolchain.compiler import (
     HOST_FLAGS,
@@ -110,14 +110,12 @@ class Hipcc(Compiler):
         lines = process.run([self.path, "--version", "--offload-arch=gfx90a"], env={"HIP_PLATFORM": "amd"})
         return next((line for line in lines.splitlines() if "HIP version" in line), "unknown")
 
-    def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
-        from icffi.toolchain import process
-
-        work = output.parent
+    def _write_unit(self, source: Path, work: Path, settings: Settings) -> tuple[list[str], list[str | Path]]:
+        """Writes the files that hipcc is given, and returns its arguments and Clang's."""
         is_c = source.suffix == ".c"
         # Clang names a file's static symbols after it.
         unit = f"unit_{digest(str(source))[:8]}{'.c' if is_c else '.cu'}"
-        (work / unit).write_bytes(include_line(source))
+        (work / unit).write_bytes(unit_text(source, settings))
         (work / "cuda").mkdir()
         for name, replacement in _HEADERS.items():
             (work / "cuda" / name).write_text(f"#include <{replacement}>\n")
@@ -127,7 +125,19 @@ class Hipcc(Compiler):
             users[:0] = ["-include", INCLUDE / "icffi/hip.h"]
             users += [f"-DICFFI_HIP_WARP_SIZE={_warp_size(settings.arch[0])}"]
             flags += ["-std=c++20", "-Wno-c++11-narrowing", "-Wno-unused-result"]
-        self._run([*flags, "-MD", "-MF", "unit.d", "-c", unit, "-o", output.name], users, settings, work)
+        return [*flags, unit], users
+
+    def preprocess(self, source: Path, work: Path, settings: Settings) -> str:
+        arguments, users = self._write_unit(source, work, settings)
+        self._run([*arguments, "-E", "--cuda-host-only", "-o", "unit.ii"], users, settings, work)
+        return os.fsdecode((work / "unit.ii").read_bytes())
+
+    def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
+        from icffi.toolchain import process
+
+        work = output.parent
+        arguments, users = self._write_unit(source, work, settings)
+        self._run([*arguments, "-MD", "-MF", "unit.d", "-c", "-o", output.name], users, settings, work)
         lines = os.fsdecode((work / "headers.txt").read_bytes()).splitlines()
         of_all_passes = {os.path.join(work, re.sub(r"\\(.)", r"\1", line)) for line in lines}
         return [*of_all_passes, *process.read_depfile(work / "unit.d")]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from icffi.errors import BuildError
 from icffi.paths import INCLUDE
+from icffi.toolchain.argument_files import unit_text
 from icffi.toolchain.compiler import (
     C_FLAGS,
     DEBUG_FLAGS,
@@ -156,25 +157,38 @@ class HostCompiler(Compiler):
     def programs(self, settings: Settings) -> Sequence[str]:
         return host_programs(*self.command)
 
+    def _command(self, settings: Settings) -> list[str | Path]:
+        command: list[str | Path] = [*self.command, *_FLAGS, *(_SANITIZE_FLAGS if self._sanitizes else ())]
+        command += ["-DICFFI_TARGET_CPU=1", "-include", INCLUDE / "icffi/cpu.h", *common_arguments(settings)]
+        command += [f"-I{INCLUDE}", "-isystem", self._cuda_include / "cccl"]
+        if self._cuda_include != Path("/usr/include"):  # moving that one ahead breaks #include_next
+            command += ["-isystem", self._cuda_include]
+        return command
+
+    def _preprocessor(self, source: Path, work: Path, settings: Settings) -> list[str | Path]:
+        if settings.after:
+            (work / "unit.cu").write_bytes(unit_text(source, settings))
+        # With tracking, a system header's macro would mark the user's line as a system header's.
+        options = ["-E", "-ftrack-macro-expansion=0", "-x", "c++"]
+        return [*self._command(settings), *options, "unit.cu" if settings.after else source]
+
+    def preprocess(self, source: Path, work: Path, settings: Settings) -> str:
+        _run([*self._preprocessor(source, work, settings), "-o", "cuda.ii"], work)
+        return os.fsdecode((work / "cuda.ii").read_bytes())
+
     def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
         from icffi.toolchain import process, rewrite
 
         if source.suffix == ".c":
             return self._compile_c(source, output, settings)
         work = output.parent
-        command: list[str | Path] = [*self.command, *_FLAGS, *(_SANITIZE_FLAGS if self._sanitizes else ())]
-        command += ["-DICFFI_TARGET_CPU=1", "-include", INCLUDE / "icffi/cpu.h", *common_arguments(settings)]
-        command += [f"-I{INCLUDE}", "-isystem", self._cuda_include / "cccl"]
-        if self._cuda_include != Path("/usr/include"):  # moving that one ahead breaks #include_next
-            command += ["-isystem", self._cuda_include]
-        # With tracking, a system header's macro would mark the user's line as a system header's.
-        preprocess = [*command, "-E", "-ftrack-macro-expansion=0", "-x", "c++", source]
+        preprocess = self._preprocessor(source, work, settings)
         _run([*preprocess, "-MD", "-MF", "unit.d", "-o", "cuda.ii"], work)
         headers = process.read_depfile(work / "unit.d")
         text = rewrite.rewrite(os.fsdecode((work / "cuda.ii").read_bytes()), settings.rdc)
         self._refuse_device_pass_tests(preprocess, headers, work)
         (work / "unit.ii").write_bytes(os.fsencode(text))
-        _run([*command, "-c", "unit.ii", "-o", output], work)
+        _run([*self._command(settings), "-c", "unit.ii", "-o", output], work)
         return headers
 
     def _compile_c(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from icffi.errors import BuildError
 from icffi.toolchain import gpus
-from icffi.toolchain.argument_files import include_line, write_response_file
+from icffi.toolchain.argument_files import unit_text, write_response_file
 from icffi.toolchain.cache import digest
 from icffi.toolchain.compiler import (
     C_FLAGS,
@@ -41,6 +41,8 @@ _PROGRAMS = (
 )
 # 20044: without rdc, an `extern __constant__` would silently become a second variable.
 _FLAGS = ("-std=c++20", "-O3", "--diag-error=20044")
+_WRAPS = "ICFFI_WRAPS_RUNTIME"  # tells the headers that `link` passes --wrap
+_HERE = re.compile(r"_HERE_=(.*)")
 
 
 def capability(arch: str) -> int:
@@ -64,6 +66,11 @@ def _headers_read(work: Path) -> set[str]:
     names = {name for path in work.glob("*.ii") for name in marker.findall(path.read_bytes())}
     unescaped = (os.fsdecode(name.decode("unicode_escape").encode("latin-1")) for name in names)
     return {os.path.join(work, name) for name in unescaped}
+
+
+def _unit_name(source: Path) -> str:
+    """nvcc names a file's static symbols after it."""
+    return f"unit_{digest(str(source))[:8]}.cu"
 
 
 def _ccbin(settings: Settings) -> str | None:
@@ -130,7 +137,7 @@ class Nvcc(Compiler):
     def _root(self) -> Path:
         """The toolkit's folder. Only nvcc knows, as the one on PATH may be a script that calls another."""
         if self._bin is None:
-            here = re.search(r"_HERE_=(.*)", self._run(["--dryrun", "-E", "unit.cu"]))
+            here = _HERE.search(self._run(["--dryrun", "-E", "unit.cu"]))
             self._bin = here[1] if here else str(self.path.parent)
         return Path(self._bin).parent
 
@@ -158,16 +165,11 @@ class Nvcc(Compiler):
     def _compile_flags(self, settings: Settings, work: Path) -> list[str]:
         return [*_FLAGS, *gencode(settings.arch), *self._host_choice(settings, work), *settings.flags]
 
-    def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
-        from icffi.toolchain import nvcc_overlap
-
-        if not is_cuda(source.name):
-            return self._compile_for_host(source, output, settings)
-        work = output.parent
-        name = digest(str(source))[:8]  # nvcc names a file's static symbols after it
-        unit = f"unit_{name}.cu"
-        (work / unit).write_bytes(include_line(source))
-        pairs = (define.partition("=") for define in settings.defines)
+    def _write_unit(self, source: Path, output: Path, settings: Settings) -> list[str]:
+        """Writes the files that nvcc is given, and returns its arguments."""
+        work, unit = output.parent, _unit_name(source)
+        (work / unit).write_bytes(unit_text(source, settings))
+        pairs = (define.partition("=") for define in (_WRAPS, *settings.defines))
         defines = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
         # The host compiler's last pass, which lacks __CUDACC__, reads text that is already expanded.
         (work / "defines.h").write_bytes(os.fsencode(f"#ifdef __CUDACC__\n{defines}#endif\n"))
@@ -177,9 +179,29 @@ class Nvcc(Compiler):
         if '"' not in "".join((str(source), *settings.include)):  # ptxas cannot read such a file's name
             flags.insert(0, "-lineinfo")
         mode = "-dc" if settings.rdc else "-c"
-        arguments = [mode, unit, "-o", output.name, "--keep", "-Xcompiler=@host.rsp", *flags]
-        if plan := nvcc_overlap.read_plan(self._run([*arguments, "--dryrun"], work)):
-            self._bin = plan.variables.get("_HERE_")
+        return [mode, unit, "-o", output.name, "--keep", "-Xcompiler=@host.rsp", *flags]
+
+    def preprocess(self, source: Path, work: Path, settings: Settings) -> str:
+        from icffi.toolchain import nvcc_overlap
+
+        arguments = self._write_unit(source, work / "unit.o", settings)
+        return nvcc_overlap.preprocess_for_host(self._dry_run(arguments, work), work)
+
+    def _dry_run(self, arguments: list[str], work: Path) -> str:
+        steps = self._run([*arguments, "--dryrun"], work)
+        if here := _HERE.search(steps):
+            self._bin = here[1]
+        return steps
+
+    def compile(self, source: Path, output: Path, settings: Settings) -> Sequence[str]:
+        from icffi.toolchain import nvcc_overlap
+
+        if not is_cuda(source.name):
+            return self._compile_for_host(source, output, settings)
+        work, arguments = output.parent, self._write_unit(source, output, settings)
+        if plan := nvcc_overlap.read_plan(self._dry_run(arguments, work)):
+            unit = _unit_name(source)
+            name = unit.removeprefix("unit_").removesuffix(".cu")
             nvcc_overlap.run_plan(plan, work, f"_{name}_{len(unit)}_unit_{name}_cu_{name}")
         else:
             self._run(arguments, work)
@@ -195,8 +217,11 @@ class Nvcc(Compiler):
 
         work, is_c = output.parent, source.suffix == ".c"
         unit = "unit.c" if is_c else "unit.cpp"
-        (work / unit).write_bytes(include_line(source))
-        given = [*(f"-D{each}" for each in settings.defines), *(f"-I{each}" for each in settings.include)]
+        (work / unit).write_bytes(unit_text(source, settings))
+        given = [
+            *(f"-D{each}" for each in (_WRAPS, *settings.defines)),
+            *(f"-I{each}" for each in settings.include),
+        ]
         own = [*(C_FLAGS if is_c else HOST_FLAGS), *DEBUG_FLAGS, "-MD", "-MF", "unit.d"]
         write_response_file(work / "host.rsp", [*own, *given])
         flags = self._compile_flags(settings, work)
@@ -204,6 +229,8 @@ class Nvcc(Compiler):
         return process.read_depfile(work / "unit.d")
 
     def link(self, objects: Sequence[Path], output: Path, settings: Settings) -> str:
+        from icffi.toolchain.objects import wrap_flags
+
         work = output.parent
         names = [f"{index}.o" for index in range(len(objects))]
         for name, path in zip(names, objects, strict=True):
@@ -214,7 +241,7 @@ class Nvcc(Compiler):
             work / "host.rsp", [*LINK_FLAGS, *strip_flags(settings), "-Wl,--exclude-libs,ALL"]
         )
         # nvcc puts -Xlinker's argument after the objects, where the host compiler expands it.
-        write_response_file(work / "libraries.rsp", ["--as-needed", *libraries])
+        write_response_file(work / "libraries.rsp", ["--as-needed", *wrap_flags(objects), *libraries])
         mode = [*gencode(settings.arch), "-Xcompiler=-fPIC"] if settings.rdc else ["--no-device-link"]
         files = ["-o", output.name, *names, "-Xcompiler=@host.rsp", "-Xlinker=@libraries.rsp"]
         flags = [*self._host_choice(settings, work), *settings.flags]

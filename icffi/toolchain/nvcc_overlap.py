@@ -28,11 +28,29 @@ class Plan(NamedTuple):
     id_file: str
 
 
-def read_plan(dryrun: str) -> Plan | None:
-    """None unless the steps are the usual ones. Other options and versions are left to nvcc itself."""
+def _variables_and_steps(dryrun: str) -> tuple[dict[str, str], list[str]]:
     lines = re.findall(r"^#\$ (.*)", dryrun, re.MULTILINE)
     variables = dict(line.split("=", 1) for line in lines if re.match(r"\w+=", line))
-    steps = [line for line in lines if not re.match(r"\w+=|rm ", line)]
+    return variables, [line for line in lines if not re.match(r"\w+=|rm ", line)]
+
+
+def _run_step(step: str, work: Path, variables: dict[str, str]) -> None:
+    process.run(["/bin/sh", "-c", step], work, variables)  # as nvcc does
+
+
+def preprocess_for_host(dryrun: str, work: Path) -> str:
+    """`nvcc -E` would give a device pass's view, and refuses several architectures."""
+    variables, steps = _variables_and_steps(dryrun)
+    for step in steps:
+        if " -E " in step and (output := re.search(r'-o "([\w.]+\.cpp4\.ii)"', step)):
+            _run_step(step, work, variables)
+            return os.fsdecode((work / output[1]).read_bytes())
+    return ""
+
+
+def read_plan(dryrun: str) -> Plan | None:
+    """None unless the steps are the usual ones. Other options and versions are left to nvcc itself."""
+    variables, steps = _variables_and_steps(dryrun)
     id_files = set(re.findall(r'--module_id_file_name "([\w.]+)"', dryrun))
     if len(id_files) != 1 or len(steps) < 2 or not steps[-2].startswith("fatbinary "):
         return None
@@ -55,7 +73,7 @@ def run_plan(plan: Plan, work: Path, module_id: str) -> None:
     def run(steps: list[str]) -> None:
         with slots:
             for step in steps:
-                process.run(["/bin/sh", "-c", step], work, plan.variables)  # as nvcc does
+                _run_step(step, work, plan.variables)
 
     (work / plan.id_file).write_text(module_id)
     with ThreadPoolExecutor(len(plan.chains)) as pool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from icffi.errors import BuildError
 from icffi.toolchain.compiler import TARGETS
+from icffi.toolchain.declarations import qualified, scan
 from icffi.toolchain.nvcc import capability
 from icffi.toolchain.options import ARCHITECTURE, suggest
 
@@ -24,6 +25,10 @@ def read_code(path: str | Path) -> str:
 
 def _without_macros(code: str) -> str:
     return re.sub(r"^[ \t]*#[ \t]*define(?:\\\n|.)*", "", code, flags=re.MULTILINE)
+
+
+def has_wrappers(code: str) -> bool:
+    return bool(re.search(r"\bICFFI_(?:KERNEL|GENERIC)\b", code))
 
 
 def limits(code: str) -> list[str]:
@@ -60,11 +65,18 @@ def narrow(words: Sequence[str], target: str, architectures: Sequence[str]) -> t
     return tuple(dict.fromkeys(arch for arch in allowed if arch)) or None
 
 
-def stub(code: str, words: Sequence[str], target: str, architectures: Sequence[str]) -> str:
+def stub(
+    code: str, words: Sequence[str], target: str, architectures: Sequence[str], wanted: Sequence[str] = ()
+) -> str:
     """A source that stands in for one left out, so that calling its kernels says why they are missing."""
     built = f"{target} ({', '.join(architectures)})" if architectures else target
     reason = f"its source has ICFFI_ONLY({', '.join(words)}) and this library was built for {built}"
-    names = re.findall(r"\bICFFI_(?:KERNEL|GENERIC|OVERLOADS)\s*\(\s*(\w+)\s*[,)]", _without_macros(code))
+    code = _without_macros(code)
+    names = re.findall(r"\bICFFI_(?:KERNEL|GENERIC|OVERLOADS|EXPORT)\s*\(\s*(\w+)\s*[,)]", code)
+    if not has_wrappers(code):
+        functions = scan(re.sub(r"^[ \t]+#", "#", code, flags=re.MULTILINE)).functions
+        names += [qualified(each) for each in functions if each.body and not each.is_internal]
+    names += [each for each in wanted if re.search(rf"\b{each.partition('<')[0].rpartition(':')[2]}\b", code)]
     return "#include <icffi.h>\n" + "".join(
-        f'ICFFI_ABSENT({name}, "{reason}");\n' for name in dict.fromkeys(names)
+        f'ICFFI_NOTE_("absent", "{name}", "{reason}")\n' for name in dict.fromkeys(names)
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
-from icffi.errors import BuildError
+from icffi.errors import ArgumentValueError, BuildError
 from icffi.paths import INCLUDE
 from icffi.toolchain.compiler import TARGETS, Settings
 from icffi.toolchain.forks import importing
@@ -33,6 +33,7 @@ class BuildOptions(TypedDict, total=False):
     include: Source | None
     link: Source | None
     link_dirs: Source | None
+    instantiate: str | Sequence[str] | None
 
 
 class Request(NamedTuple):
@@ -42,6 +43,8 @@ class Request(NamedTuple):
     # A folder's C and C++ files. Many are programs or bindings of their own, so they are compiled only if the
     # sources do not link without them.
     spare: tuple[str, ...] = ()
+    # For a library that holds only further template instances: the id of their source, and their names.
+    instances: tuple[str, tuple[str, ...]] = ("", ())
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -94,6 +97,16 @@ def _architectures(value: object) -> tuple[str, ...]:
     return names
 
 
+def _instances(value: object) -> tuple[str, ...]:
+    with importing("instances"):
+        from icffi.abi import instances
+
+    try:
+        return tuple("{}<{}>".format(*instances.split(text)) for text in _texts("instantiate", value))
+    except ArgumentValueError as error:
+        raise BuildError(f"instantiate: {error}") from None
+
+
 _EXAMPLES = {
     "sources": "src/**/*.cu",
     "arch": "sm_90",
@@ -102,6 +115,7 @@ _EXAMPLES = {
     "include": "third_party",
     "link": "cublas",
     "link_dirs": "lib",
+    "instantiate": "total<float, 4>",
 }
 
 
@@ -122,6 +136,8 @@ def _checked(options: Mapping[str, object], keys: Sequence[str]) -> dict[str, An
             checked[key] = value
         elif key == "defines":
             checked[key] = _defines(value)
+        elif key == "instantiate":
+            checked[key] = _instances(value)
         elif key == "arch":
             checked[key] = _architectures(value)
         else:
@@ -206,6 +222,7 @@ def resolve(source: Source, options: Mapping[str, Any], choose_target: TargetCho
     merged = {**config, **given}
     for key in ("defines", "flags"):  # the later one wins
         merged[key] = config.get(key, ()) + given.get(key, ())
+    merged["instantiate"] = tuple(sorted({*config.get("instantiate", ()), *given.get("instantiate", ())}))
     for key in ("include", "link", "link_dirs"):  # the earlier one wins
         merged[key] = given[key] + config.get(key, ())
     if merged.pop("debug", False):

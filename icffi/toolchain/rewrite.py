@@ -4,14 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
 from icffi.abi.parameter_text import unescape
 from icffi.errors import BuildError
 from icffi.toolchain import gpu_libraries
+from icffi.toolchain.preprocessed import Chunk, chunks_of
 
 _CPU = "::icffi::cpu::"
-_LINE_MARKER = re.compile(r'^# (\d+) "(.*)"([ \d]*)\n', re.MULTILINE)
 _QUALIFIERS = re.compile(r"\b__(?:host|device)__\b")
 _BUILTINS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 _KERNEL_SYNTAX = re.compile(r"__global__|__shared__|<<\s*<|threadIdx\.|blockIdx\.")
@@ -50,23 +49,7 @@ def _is_identifier(word: str) -> bool:
     return unescape(word).isidentifier()
 
 
-class _Chunk(NamedTuple):
-    """The text from one line marker to the next."""
-
-    file: str
-    line: int
-    flags: list[str]  # 1 enters a file, 2 returns to one, 3 is a system header
-    text: str
-
-
-def _chunks(text: str) -> Iterator[_Chunk]:
-    markers = list(_LINE_MARKER.finditer(text))
-    for marker, end in zip(markers, [*(m.start() for m in markers[1:]), len(text)], strict=True):
-        file = os.fsdecode(os.fsencode(marker[2]).decode("unicode_escape").encode("latin-1"))
-        yield _Chunk(file, int(marker[1]), marker[3].split(), text[marker.start() : end])
-
-
-def _refuse_gpu_only_headers(chunks: list[_Chunk]) -> None:
+def _refuse_gpu_only_headers(chunks: list[Chunk]) -> None:
     library = None  # the last header of a GPU library, at any depth and on any include path
     # The marker that returns from a header gives the line after its #include.
     for header, includer in pairwise(chunks):
@@ -88,7 +71,7 @@ def _refuse_gpu_only_headers(chunks: list[_Chunk]) -> None:
 class _Tokens:
     """The tokens of the files that hold CUDA syntax. All other text rides along in the gaps before them."""
 
-    def __init__(self, chunks: list[_Chunk]) -> None:
+    def __init__(self, chunks: list[Chunk]) -> None:
         cuda_files = {
             chunk.file
             for chunk in chunks
@@ -97,7 +80,7 @@ class _Tokens:
         }
         self.words: list[str] = []  # as they were read
         self._gaps: list[str] = []
-        self._places: list[tuple[_Chunk, int]] = []
+        self._places: list[tuple[Chunk, int]] = []
         skipped: list[str] = []
         for chunk in chunks:
             if chunk.file not in cuda_files:
@@ -387,6 +370,6 @@ class _Rewriter:
 
 def rewrite(preprocessed: str, rdc: bool = False) -> str:
     """C++ for the output of `g++ -E`. Raises BuildError for what the cpu target cannot run."""
-    chunks = list(_chunks(preprocessed))
+    chunks = list(chunks_of(re.sub(r"\b__constant__\b", "__device__", preprocessed)))
     _refuse_gpu_only_headers(chunks)
     return _Rewriter(_Tokens(chunks), rdc).run()

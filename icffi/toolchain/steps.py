@@ -14,14 +14,17 @@ from icffi.errors import BuildError
 from icffi.paths import INCLUDE
 
 # The compilers import some of these only where they use them, which is too late for `forks.importing`.
-from icffi.toolchain import double_bytes, gpu_libraries, link_report, nvcc_overlap, only, rewrite  # noqa: F401
+from icffi.toolchain import bare, double_bytes, gpu_libraries, link_report, nvcc_overlap, only, rewrite  # noqa: F401
 from icffi.toolchain.cache import Entry, Files, Inputs, Product, digest, make_folder
-from icffi.toolchain.compiler import Compiler, Settings, job_count
+from icffi.toolchain.compiler import Compiler, job_count
 from icffi.toolchain.dependencies import Dependencies
 from icffi.toolchain.diagnostics import summarize
+from icffi.toolchain.objects import own_sources_for
+from icffi.toolchain.options import Request
 from icffi.toolchain.process import ToolError
 from icffi.toolchain.shape_check import check_shapes
-from icffi.toolchain.sources import CONFIG_NAME
+from icffi.toolchain.source_compiler import SourceCompiler, check_instances
+from icffi.toolchain.sources import CONFIG_NAME, is_cuda
 from icffi.toolchain.symbols import Unit, keep_apart
 from icffi.toolchain.workplace import workplace
 
@@ -87,15 +90,16 @@ def _wait_showing_progress(jobs: Sequence[Future[Product]], name: str) -> None:
 class Build:
     """One run of a compiler over a library's sources."""
 
-    def __init__(self, target: str, compiler: Compiler, settings: Settings, compile_key: str) -> None:
-        self._target = target
+    def __init__(self, request: Request, compiler: Compiler, compile_key: str) -> None:
+        self._request = request
         self._compiler = compiler
-        self._settings = settings
         self._compile_key = compile_key
-        self._dependencies = Dependencies(compiler, settings)
+        self._dependencies = Dependencies(compiler, request.settings)
+        self._source_compiler = SourceCompiler(request, compiler, self._dependencies.is_users)
 
-    def library(self, entry: Entry, sources: Sequence[str], spare: Sequence[str]) -> Path:
-        """`spare` are added if the link lacks a definition."""
+    def library(self, entry: Entry) -> Path:
+        """The spare sources are added if the link lacks a definition."""
+        sources, spare = self._request.sources, self._request.spare
         try:
             return self._library(entry, sources)
         except _UndefinedError as undefined:
@@ -112,13 +116,12 @@ class Build:
             ) from None
 
     def _library(self, entry: Entry, sources: Sequence[str]) -> Path:
-        entries = {s: Entry("objects", digest(self._compile_key, s), Path(s).stem, ".o") for s in sources}
         with workplace(entry.key) as place:
             if found := entry.find(Files()):  # another process has just made it
                 return found.path
             read: set[str] = set()
             for attempt in range(_ATTEMPTS):
-                objects = self._objects(entries, entry.stem)
+                objects = self._all_objects(sources, entry.stem)
                 watch = _Watch(read, compare_contents=False)
                 with self._reporting(entry, objects.values()):
                     library, linked = self._link(objects, place / str(attempt))
@@ -128,21 +131,35 @@ class Build:
                 read = set(filter(os.path.isfile, (*linked.user, *linked.elsewhere)))
                 # The library is named by the files as they are now, so each object must still match them.
                 if all(watch.unchanged(path, files) for path in read) and all(
-                    entries[source].path(made.inputs, files) == made.path for source, made in objects.items()
+                    self._entry_of(source).path(made.inputs, files) == made.path
+                    for source, made in objects.items()
                 ):
                     return entry.store(library, inputs, files).path
         raise BuildError(f"the sources or libraries of {entry.stem} keep changing while it is built")
 
-    def _objects(self, entries: dict[str, Entry], name: str) -> dict[str, Product]:
+    def _entry_of(self, source: str) -> Entry:
+        key = digest(self._compile_key, source, self._source_compiler.further_instances(source))
+        return Entry("objects", key, Path(source).stem, ".o")
+
+    def _all_objects(self, sources: Sequence[str], name: str) -> dict[str, Product]:
+        """With those of icffi's own sources that they turn out to need."""
+        # Compiling the runtime beside a bare file, and not after it, takes a third off a first build.
+        is_bare = any(is_cuda(each) and bare.likely_needs_runtime(only.read_code(each)) for each in sources)
+        made = self._objects([*sources, *([bare.RUNTIME] if is_bare else [])], name)
+        own = own_sources_for((made[source].path for source in sources), self._request.target)
+        made |= self._objects([each for each in own if each not in made], name)
+        return {source: made[source] for source in (*sources, *own)}
+
+    def _objects(self, sources: Sequence[str], name: str) -> dict[str, Product]:
         pool = ThreadPoolExecutor(job_count())
         try:
             # The largest files go first, so that the longest compile does not start last.
-            order = sorted(entries, key=os.path.getsize, reverse=True)
-            jobs = {source: pool.submit(self._object, entries[source], source) for source in order}
+            order = sorted(sources, key=os.path.getsize, reverse=True)
+            jobs = {source: pool.submit(self._object, self._entry_of(source), source) for source in order}
             _wait_showing_progress(list(jobs.values()), name)
         finally:
             pool.shutdown(cancel_futures=True)
-        return {source: jobs[source].result() for source in entries if not jobs[source].cancelled()}
+        return {source: jobs[source].result() for source in sources if not jobs[source].cancelled()}
 
     def _object(self, entry: Entry, source: str) -> Product:
         with workplace(entry.key) as place:
@@ -154,7 +171,7 @@ class Build:
                 output.parent.mkdir()
                 watch = _Watch(read)
                 with self._reporting(entry):
-                    headers = self._compile(source, output, place)
+                    headers = self._source_compiler.compile(source, output, place)
                     inputs = self._dependencies.of_object(source, headers, place)
                 for path in filter(os.path.isfile, headers):
                     if path in inputs.user:
@@ -167,28 +184,15 @@ class Build:
                     return entry.store(output, inputs, files)
         raise BuildError(f"{source} or a header of it keeps changing while it is compiled")
 
-    def _compile(self, source: str, output: Path, place: Path) -> Sequence[str]:
-        double_bytes.check(source)
-        code = only.read_code(source)
-        try:
-            words = only.limits(code)
-        except BuildError as error:
-            raise BuildError(f"{source}: {error}") from None
-        arch = only.narrow(words, self._target, self._settings.arch)
-        if arch is not None:
-            return self._compiler.compile(Path(source), output, self._settings._replace(arch=arch))
-        stub = place / "absent.cu"
-        stub.write_text(only.stub(code, words, self._target, self._settings.arch), encoding="utf-8")
-        return self._compiler.compile(stub, output, self._settings._replace(arch=self._settings.arch[-1:]))
-
     def _link(self, objects: dict[str, Product], work: Path) -> tuple[Path, Inputs]:
         output = work / "link" / "library.so"
         output.parent.mkdir(parents=True)
         units = [Unit(made.path, source) for source, made in objects.items()]
-        paths = keep_apart(units, work, device_linked=self._settings.rdc)
-        report = self._compiler.link(paths, output, self._settings)
+        paths = keep_apart(units, work, device_linked=self._request.settings.rdc)
+        report = self._compiler.link(paths, output, self._request.settings)
         seal(output)
         read = {path for made in objects.values() for path in made.inputs.user}
+        check_instances(output, self._request.settings.instantiate)
         check_shapes(output, {path for path in read if not path.startswith(f"{INCLUDE}/")})
         return output, self._dependencies.of_link(report, paths, work)
 

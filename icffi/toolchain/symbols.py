@@ -13,12 +13,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from icffi.abi.binary import Elf
+from icffi.abi.binary import SYMBOL_TABLE, Elf
 from icffi.errors import BuildError
 from icffi.toolchain import process
 from icffi.toolchain.debug_info import DebugInfo, Place, is_static_in_function
 
-_SYMBOL_TABLE, _ZEROS_SECTION, _GROUP_SECTION = 2, 8, 17
+_ZEROS_SECTION, _GROUP_SECTION = 8, 17
 _WRITABLE, _IN_GROUP = 0x1, 0x200
 _LOCAL = 0
 _CONSTANT = b".data.rel.ro"  # writable only until the loader has filled in its addresses
@@ -54,7 +54,7 @@ def _definitions(index: int, unit: Unit, find_kernels: bool) -> Iterator[tuple[s
         sections = list(zip(elf.section_names(), elf.sections, strict=True))
         # A kernel is registered with the driver under its name, as a string.
         strings = [elf.contents(s) for name, s in sections if find_kernels and name.startswith(b".rodata")]
-        for name, info, at in elf.defined_symbols(_SYMBOL_TABLE):
+        for name, info, at in elf.defined_symbols(SYMBOL_TABLE):
             if at >= len(sections) or not name or name.startswith(_SHARED_PREFIXES):
                 continue
             section_name, section = sections[at]

@@ -7,7 +7,7 @@
 #define __device__ __device__
 #define __host__ __host__
 #define __shared__ __shared__
-#define __constant__ __device__
+#define __constant__ __constant__
 #define __managed__ __device__
 #define __cluster_dims__(...) __cluster_dims__(__VA_ARGS__)
 #define __block_size__(...) __block_size__(__VA_ARGS__)

@@ -58,6 +58,18 @@ struct Type {
   bool (*holds)(int64_t) = nullptr;         // whether an enum's range includes a probe
 };
 
+// The last parameter of a bare kernel's wrapper: Python's threads=.
+struct Threads {
+  int64_t x, y, z;
+  int64_t axes;  // 0 if it was left out
+};
+
+// A struct that ICFFI_STRUCT has not listed, of which only the size is known.
+template <class T>
+struct Unlisted {
+  alignas(T) char bytes[sizeof(T)];
+};
+
 template <size_t Count>
 struct Members {
   const char* type_name;
@@ -389,6 +401,15 @@ constexpr Type describe(IcffiTag<HostIn<T>>) {
 template <class T>
 constexpr Type describe(IcffiTag<Result<T>>) {
   return held_on_host<T>(holder_of_plain<Result<T>, T>("result"));
+}
+
+constexpr Type describe(IcffiTag<Threads>) { return in_format_2(record<Threads>("threads")); }
+
+template <class T>
+constexpr Type describe(IcffiTag<Unlisted<T>>) {
+  Type type = in_format_2(record<Unlisted<T>>("struct", true));
+  type.spell_type = &spell_type<T>;
+  return type;
 }
 
 template <class T>

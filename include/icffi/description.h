@@ -91,6 +91,7 @@ ICFFI_COLD inline void write_type(JsonOut& json, const char* key, const Type& ty
 // A library that needs nothing of format 2 stays readable by an older icffi.
 ICFFI_COLD inline int oldest_format(const Entry* entries) {
   for (const Entry* entry = entries; entry; entry = entry->next) {
+    if (!strcmp(entry->kind, "variable") || !strcmp(entry->kind, "template")) return 2;
     if (!entry->wrapper) continue;
     if (entry->write_default_arguments || !entry->is_exported) return 2;
     for (size_t i = 0; i < entry->argument_count; ++i) {

@@ -8,10 +8,30 @@
 
 struct CUctx_st;
 
+// For the linker's --wrap, which icffi's builder passes. Each name is expanded first, since a build with
+// per-thread default streams renames the runtime's functions.
+#ifdef ICFFI_WRAPS_RUNTIME
+#define ICFFI_PREFIXED_(prefix, name) prefix##name
+#define ICFFI_REAL_(name) ICFFI_PREFIXED_(__real_, name)
+#define ICFFI_WRAP_(name, ...)                           \
+  extern "C" cudaError_t ICFFI_REAL_(name)(__VA_ARGS__); \
+  extern "C" ICFFI_LOCAL __attribute__((weak)) cudaError_t ICFFI_PREFIXED_(__wrap_, name)(__VA_ARGS__)
+extern "C" cudaError_t ICFFI_REAL_(cudaLaunchKernelExC)(const cudaLaunchConfig_t*, const void*, void**);
+#else
+#define ICFFI_REAL_(name) name
+#endif
+
 namespace icffi {
 namespace detail ICFFI_LOCAL {
 
 using Context = CUctx_st*;
+
+// What a null stream means in this build, as the driver names it.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+inline const cudaStream_t default_stream = cudaStreamPerThread;
+#else
+inline constexpr cudaStream_t default_stream = nullptr;
+#endif
 
 // CUDA_KERNEL_NODE_PARAMS_v2
 struct NodeParams {
@@ -29,6 +49,8 @@ struct Driver {
   int (*cuStreamIsCapturing)(cudaStream_t, cudaStreamCaptureStatus*);
   int (*cuStreamGetId)(cudaStream_t, unsigned long long*);
   int (*cuStreamGetCtx)(cudaStream_t, Context*);
+  int (*cuKernelGetFunction)(cudaFunction_t*, const void*);
+  int (*cuFuncGetAttribute)(int*, int, cudaFunction_t);
   int (*cuGraphAddKernelNode_v2)(cudaGraphNode_t*, cudaGraph_t, void*, size_t, const NodeParams*);
   int (*cuGraphExecKernelNodeSetParams_v2)(cudaGraphExec_t, cudaGraphNode_t, const NodeParams*);
   int (*cuGraphLaunch)(cudaGraphExec_t, cudaStream_t);
@@ -42,6 +64,7 @@ ICFFI_COLD inline Driver open_driver() {
   driver.is_present = library && ICFFI_FIND_(cuCtxGetCurrent) && ICFFI_FIND_(cuCtxSetCurrent) &&
                       ICFFI_FIND_(cuCtxGetId) && ICFFI_FIND_(cuStreamIsCapturing) &&
                       ICFFI_FIND_(cuStreamGetId) && ICFFI_FIND_(cuStreamGetCtx) &&
+                      ICFFI_FIND_(cuKernelGetFunction) && ICFFI_FIND_(cuFuncGetAttribute) &&
                       ICFFI_FIND_(cuGraphAddKernelNode_v2) &&
                       ICFFI_FIND_(cuGraphExecKernelNodeSetParams_v2) && ICFFI_FIND_(cuGraphLaunch);
 #undef ICFFI_FIND_

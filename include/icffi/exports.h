@@ -12,6 +12,10 @@
 #include "invoke.h"
 #include "scratch.h"
 
+#ifdef ICFFI_WRAPS_RUNTIME
+#include "wrapped_launches.h"
+#endif
+
 namespace icffi {
 namespace detail ICFFI_LOCAL {
 
@@ -32,10 +36,25 @@ ICFFI_COLD inline const Entry* entries() {
   return resolved;
 }
 
+// "name@2" is the third entry of that name in the description. A plain name is a wrapper's, or else that of
+// the only bare kernel or variable that has it.
+ICFFI_COLD inline const Entry* find_entry(const char* name) {
+  const char* at = name ? strchr(name, '@') : nullptr;
+  size_t length = !name ? 0 : at ? at - name : strlen(name);
+  int to_skip = at ? atoi(at + 1) : -1, others = 0;
+  const Entry* other = nullptr;
+  for (const Entry* entry = entries(); name && entry; entry = entry->next) {
+    if (strncmp(entry->name, name, length) || entry->name[length] || (entry->thunk && !entry->wrapper))
+      continue;
+    if (at ? !to_skip-- : !strcmp(entry->kind, "kernel")) return entry;
+    if (!at && entry->inspect) other = others++ ? nullptr : entry;
+  }
+  return other;
+}
+
 ICFFI_COLD inline const Entry* find_kernel(const char* name) {
-  const Entry* entry = entries();
-  while (entry && !(name && entry->wrapper && !strcmp(entry->name, name))) entry = entry->next;
-  return entry;
+  const Entry* entry = find_entry(name);
+  return entry && entry->wrapper ? entry : nullptr;
 }
 
 struct KernelList {
@@ -94,7 +113,17 @@ ICFFI_COLD inline cudaError_t run_checked(const char* name, int device, size_t c
   return invoke(*entry, device, arguments);
 }
 
-// Stands in for a wrapper, so that a destructor gets the same device and the same care for exceptions.
+// Runs a function as it would a wrapper: on that device, and with the same care for errors and exceptions.
+ICFFI_COLD inline cudaError_t invoke_on(int device, decltype(Entry::thunk) thunk, void* wrapper,
+                                        void* argument) {
+  Entry entry{};
+  entry.thunk = thunk;
+  entry.wrapper = wrapper;
+  LaunchParams p{};
+  void* arguments[] = {&p, argument};
+  return invoke(entry, device, arguments);
+}
+
 ICFFI_COLD inline cudaError_t run_destroy(void* destroy, void* const* arguments) {
 #ifdef ICFFI_TARGET_CUDA
   RelaxedCapture relaxed;  // Garbage collection may run it during any capture.
@@ -165,12 +194,14 @@ ICFFI_EXPORT_ int icffilib_call_with(const void* kernel, int device, void* const
 }
 
 ICFFI_EXPORT_ int icffilib_destroy(int device, void* pointer, void (*destroy)(void*)) {
-  icffi::detail::Entry entry{};
-  entry.thunk = &icffi::detail::run_destroy;
-  entry.wrapper = reinterpret_cast<void*>(destroy);
-  icffi::LaunchParams p{};
-  void* arguments[] = {&p, pointer};
-  return invoke(entry, device, arguments);
+  return icffi::detail::invoke_on(device, &icffi::detail::run_destroy, reinterpret_cast<void*>(destroy),
+                                  pointer);
+}
+
+ICFFI_EXPORT_ int icffilib_inspect(const char* name, int device, int64_t* values) {
+  const icffi::detail::Entry* entry = icffi::detail::find_entry(name);
+  if (!entry || !entry->inspect) return icffi::detail::refuse("no bare kernel or variable has that name");
+  return icffi::detail::invoke_on(device, entry->inspect, entry->wrapper, values);
 }
 
 ICFFI_EXPORT_ size_t icffilib_last_error(char* text, size_t capacity) {

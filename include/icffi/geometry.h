@@ -140,6 +140,7 @@ ICFFI_LOCAL inline LaunchConfig blocks(const LaunchParams& p, Extent grid, Exten
   return config;
 }
 
+#if defined(__CUDACC__) || !defined(ICFFI_TARGET_CUDA)
 // for (uint64_t i : grid_stride(n)) gives each index below n to exactly one thread of any grid.
 class grid_stride {
  public:
@@ -164,5 +165,6 @@ class grid_stride {
  private:
   uint64_t count_;
 };
+#endif
 
 }  // namespace icffi

@@ -15,8 +15,18 @@ struct Request {
   const void* kernel;
   NodeParams node;  // all but the function
   cudaStream_t stream;
-  const size_t* argument_sizes;  // ends with a zero
+  const size_t* argument_sizes;  // ends with a zero; null if they are not known
+  bool is_handle;                // `kernel` is a cudaKernel_t, and not a host function's address
 };
+
+inline Request request_for(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes,
+                           cudaStream_t stream, void** arguments) {
+  unsigned shared = shared_bytes >> 31 ? 1u << 31 : shared_bytes;  // Too much must not wrap to a valid size.
+  NodeParams node{nullptr, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared, arguments, {}};
+  return {kernel, node, stream ? stream : default_stream, nullptr, false};
+}
+
+inline unsigned attribute_changes;  // counts the calls of cudaFuncSetAttribute that a node may not follow
 
 template <class T>
 T peek(const T& shared) {
@@ -47,7 +57,8 @@ __attribute__((always_inline)) inline bool replace(char* kept, const void* fresh
 struct GraphSlot {
   TryLock lock;  // held across update and launch, or another thread's arguments could run
   bool draining;
-  bool remembers;  // the exec holds `node` and `argument_bytes`
+  bool remembers;              // the exec holds `node` and `argument_bytes`
+  unsigned attribute_changes;  // as of when `node.function` was chosen
   cudaGraphExec_t exec;
   NodeParams node;  // a null function marks a kernel or stream that must launch plainly
   char argument_bytes[256];
@@ -126,12 +137,13 @@ class GraphPool {
   }
 
   bool update_and_launch(GraphSlot& slot, const Request& request) {
+    if (slot.attribute_changes != peek(attribute_changes)) choose_function(slot, request);
     if (!slot.node.function) return false;
-    bool changed = !slot.remembers;
+    bool changed = !slot.remembers || !request.argument_sizes;
     constexpr size_t geometry_bytes = offsetof(NodeParams, shared_bytes) + 4 - offsetof(NodeParams, grid);
     changed |= replace(reinterpret_cast<char*>(slot.node.grid), request.node.grid, geometry_bytes);
     size_t used = 0;
-    for (size_t i = 0; request.argument_sizes[i]; ++i) {
+    for (size_t i = 0; request.argument_sizes && request.argument_sizes[i]; ++i) {
       size_t size = request.argument_sizes[i];
       char* kept = slot.argument_bytes + used;
       const void* fresh = request.node.arguments[i];
@@ -146,8 +158,9 @@ class GraphPool {
     if (changed) {
       slot.node.arguments = request.node.arguments;
       // A failed update keeps the old arguments: never launch after one.
-      slot.remembers = !driver().cuGraphExecKernelNodeSetParams_v2(slot.exec, source_node_, &slot.node);
-      if (!slot.remembers) return false;
+      bool is_updated = !driver().cuGraphExecKernelNodeSetParams_v2(slot.exec, source_node_, &slot.node);
+      slot.remembers = is_updated && request.argument_sizes;
+      if (!is_updated) return false;
     }
     return !driver().cuGraphLaunch(slot.exec, request.stream);
   }
@@ -157,12 +170,14 @@ class GraphPool {
     RelaxedCapture relaxed;
     cudaError_t pending = cudaPeekAtLastError();
     NodeParams node = request.node;
+    unsigned changes = peek(attribute_changes);
     node.function = function_for(request);
     if (!source_node_ && node.function) instantiate(node);
     int index = source_node_ && is_same_context() ? take_idle_slot(now) : -1;
     if (index >= 0) {
       slots_[index].node = node;
       slots_[index].remembers = false;
+      slots_[index].attribute_changes = changes;
       poke(keys_[index].last_used, now);
       poke(keys_[index].kernel, request.kernel);
       poke(keys_[index].stream_id, stream_id);
@@ -176,19 +191,31 @@ class GraphPool {
     return index;
   }
 
+  ICFFI_COLD void choose_function(GraphSlot& slot, const Request& request) {
+    cudaError_t pending = cudaPeekAtLastError();
+    slot.attribute_changes = peek(attribute_changes);
+    slot.node.function = function_for(request);
+    slot.remembers = false;
+    if (!pending) cudaGetLastError();
+  }
+
   // Null where a graph would not be the same as a plain launch.
-  cudaFunction_t function_for(const Request& request) {
+  ICFFI_COLD cudaFunction_t function_for(const Request& request) {
     Context owner;
-    cudaFuncAttributes attributes;
     cudaFunction_t function;
     // A stream of a green context would lose its share of the SMs.
     if (driver().cuStreamGetCtx(request.stream, &owner) || owner != context) return nullptr;
-    // The cluster size is frozen at instantiation, silently.
-    if (cudaFuncGetAttributes(&attributes, request.kernel) || attributes.clusterDimMustBeSet ||
-        attributes.requiredClusterWidth) {
+    if (request.is_handle ? driver().cuKernelGetFunction(&function, request.kernel)
+                          : cudaGetFuncBySymbol(&function, request.kernel)) {
       return nullptr;
     }
-    return cudaGetFuncBySymbol(&function, request.kernel) ? nullptr : function;
+    // The cluster size is frozen at instantiation, silently.
+    constexpr int cluster_size_must_be_set = 10, required_cluster_width = 11;  // CUfunction_attribute
+    int must_be_set, width;
+    bool is_plain = driver().cuFuncGetAttribute(&must_be_set, cluster_size_must_be_set, function) ||
+                    driver().cuFuncGetAttribute(&width, required_cluster_width, function) || must_be_set ||
+                    width;
+    return is_plain ? nullptr : function;
   }
 
   // Instantiating now and then waits for other streams' kernels, so it is all done at the first launch.
@@ -255,7 +282,7 @@ class GraphPool {
 
 inline GraphPool graph_pools[16];  // one per context, in the order met
 
-inline bool launch_cached(const Request& request) {
+__attribute__((noinline)) inline bool launch_cached(const Request& request) {
   static const bool direct = getenv("ICFFI_LAUNCH") && !strcmp(getenv("ICFFI_LAUNCH"), "direct");
   Context context = current_context();
   if (direct || !context) return false;

@@ -64,6 +64,11 @@ int icffilib_call_with(const void* kernel, int device, void* const* arguments, I
 // Destroys the object of a Handle, given its two fields, with that device current. Returns a status.
 int icffilib_destroy(int device, void* pointer, void (*destroy)(void*));
 
+// For a bare kernel, writes four values: its registers for each thread, its static shared memory and local
+// memory in bytes, and the threads of its largest block; -1 for what the target cannot tell. For a variable,
+// writes one: its address on that device. Returns a status.
+int icffilib_inspect(const char* name, int device, int64_t* values);
+
 // Why this thread's last run, call or destroy failed. Empty after a success.
 size_t icffilib_last_error(char* text, size_t capacity);
 

@@ -8,7 +8,7 @@
 #include "status.h"
 
 #ifdef ICFFI_TARGET_CUDA
-#include "driver.h"
+#include "default_stream.h"
 #endif
 
 namespace icffi {
@@ -80,6 +80,9 @@ __attribute__((noinline)) inline cudaError_t invoke(const Entry& entry, int devi
   (void)cudaGetLastError();
 #ifdef ICFFI_TARGET_CPU
   cpu::begin_call(static_cast<LaunchParams*>(arguments[0])->stream);
+#elif defined(ICFFI_TARGET_CUDA)
+  Caller& own = caller;
+  Caller outer = std::exchange(own, {static_cast<LaunchParams*>(arguments[0])->stream, nullptr});
 #endif
   try {
     status = checked_call ? checked_call(entry, arguments) : entry.thunk(entry.wrapper, arguments);
@@ -94,6 +97,12 @@ __attribute__((noinline)) inline cudaError_t invoke(const Entry& entry, int devi
   const char* detail = nullptr;
 #ifdef ICFFI_TARGET_CPU
   detail = cpu::end_call();
+#elif defined(ICFFI_TARGET_CUDA)
+  if (const char* function = std::exchange(own, outer).left_out) {
+    status = refuse(function,
+                    " on the default stream cannot be part of a captured graph or a pipeline: make "
+                    "it an asynchronous call on p.stream");
+  }
 #endif
   if (status) return conclude(status, detail);
   if (may_have_failed()) failure.status = cudaSuccess;

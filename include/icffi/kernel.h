@@ -14,7 +14,7 @@ struct Source {
 };
 
 struct Entry {
-  const char* kind;  // "kernel", "overloads" or "absent"
+  const char* kind;  // as in docs/abi.md
   const char* name;
   const char* text;  // the parameters, the members or the reason
   const Source* source;
@@ -25,6 +25,7 @@ struct Entry {
   bool is_exported = true;  // has the symbol icffi_<name>, which a generic's member lacks
   void* wrapper = nullptr;  // stays null for a kernel that is declared but not defined
   Entry* next = nullptr;
+  cudaError_t (*inspect)(void* wrapper, void* const* arguments) = nullptr;  // of a bare kernel or a variable
 };
 
 inline Entry* newest_entry = nullptr;
@@ -34,6 +35,15 @@ ICFFI_COLD inline bool enlist(Entry& entry, void* wrapper = nullptr) {
   entry.next = newest_entry;
   newest_entry = &entry;
   return true;
+}
+
+inline LaunchParams launch_params_in(void* const* arguments) {
+  LaunchParams p = *static_cast<LaunchParams*>(arguments[0]);
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+  // This build reads null as the thread's own stream, which is not what the caller meant.
+  if (!p.stream) p.stream = cudaStreamLegacy;
+#endif
+  return p;
 }
 
 template <size_t Size>
@@ -79,13 +89,9 @@ struct Signature<void(LaunchParams, Parameter...)> {
 
   template <size_t... Index>
   static cudaError_t unpack(void* wrapper, void* const* arguments, std::index_sequence<Index...>) {
-    LaunchParams p = *static_cast<LaunchParams*>(arguments[0]);
-#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
-    // This build reads null as the thread's own stream, which is not what the caller meant.
-    if (!p.stream) p.stream = cudaStreamLegacy;
-#endif
     return reinterpret_cast<cudaError_t (*)(LaunchParams, Parameter...)>(wrapper)(
-        p, *static_cast<std::remove_reference_t<Parameter>*>(arguments[1 + Index])...);
+        launch_params_in(arguments),
+        *static_cast<std::remove_reference_t<Parameter>*>(arguments[1 + Index])...);
   }
 
   static cudaError_t thunk(void* wrapper, void* const* arguments) {

@@ -3,12 +3,17 @@
 
 #include "geometry.h"
 
-#if defined(ICFFI_TARGET_CUDA) && !defined(__CUDA_ARCH__)
+#if defined(ICFFI_TARGET_CUDA) && !defined(__CUDA_ARCH__) && !defined(ICFFI_LINKS_RUNTIME)
 #include "launch_cuda.h"
 #endif
 
 namespace icffi {
 namespace detail ICFFI_LOCAL {
+
+#ifdef ICFFI_LINKS_RUNTIME  // The builder then links runtime.cpp.
+cudaError_t launch_on_gpu(const LaunchConfig& config, const void* kernel, void** arguments,
+                          const size_t* sizes);
+#endif
 
 inline cudaError_t check_geometry(const LaunchConfig& config) {
   const Extent &grid = config.grid, &block = config.block;

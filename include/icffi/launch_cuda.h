@@ -71,7 +71,7 @@ ICFFI_COLD inline cudaError_t launch_plainly(const LaunchConfig& config, const v
       add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed = 1;
     }
   }
-  cudaError_t status = cudaLaunchKernelExC(&plain, kernel, arguments);
+  cudaError_t status = ICFFI_REAL_(cudaLaunchKernelExC)(&plain, kernel, arguments);
   return status ? explain_launch(status, config, kernel) : status;
 }
 
@@ -86,18 +86,10 @@ __attribute__((noinline)) inline cudaError_t launch_on_gpu(const LaunchConfig& c
   }
   // A cached graph keeps the attributes that it was made with, so any attribute means a plain launch.
   if (config.cluster_size.is_unset() && !config.is_cooperative && config.overlap != Overlap::always) {
-    dim3 grid = config.grid.narrow(), block = config.block.narrow();
-    NodeParams node{nullptr,
-                    {grid.x, grid.y, grid.z},
-                    {block.x, block.y, block.z},
-                    unsigned(config.shared_bytes),
-                    arguments,
-                    {}};
-    cudaStream_t stream = config.stream;
-#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
-    if (!stream) stream = cudaStreamPerThread;
-#endif
-    if (launch_cached({kernel, node, stream, sizes})) return cudaSuccess;
+    Request request = request_for(kernel, config.grid.narrow(), config.block.narrow(), config.shared_bytes,
+                                  config.stream, arguments);
+    request.argument_sizes = sizes;
+    if (launch_cached(request)) return cudaSuccess;
   }
   return launch_plainly(config, kernel, arguments);
 }

@@ -44,6 +44,8 @@ struct Launch {
   size_t shared_bytes;
   cudaStream_t stream;
   bool opts_in = false;
+  bool only_asks = false;  // for `largest_block`
+  unsigned largest_block = 0;
   cudaError_t status = cudaSuccess;
   Launch* outer = std::exchange(pending_launch, this);  // evaluating an argument may launch too
 
@@ -203,6 +205,8 @@ class Worker {
     fail(cudaErrorMissingConfiguration, "%s is a kernel, and can only be launched, from host code", kernel);
     return;
   }
+  launch->largest_block = bound;
+  if (launch->only_asks) return;
   if ((launch->status = launch->check(kernel, bound)) != cudaSuccess || is_capturing()) return;
   Grid grid{*launch, kernel, run_threads, body, was_brief};
   launch->status = Worker(grid, 0).work();
@@ -240,6 +244,16 @@ cudaError_t launch(void (*kernel)(P...), dim3 grid, dim3 block, size_t shared_by
   config.opts_in = true;
   kernel(args...);
   return config.status;
+}
+
+// A kernel's __launch_bounds__ are known only inside it, so it is entered and runs no thread.
+template <class... P>
+unsigned largest_block(void (*kernel)(P...)) {
+  alignas(128) static char zeros[(sizeof(P) + ... + 1)];
+  Launch config(1, 1, 0, call.stream);
+  config.only_asks = true;
+  kernel(*reinterpret_cast<P*>(zeros)...);
+  return config.largest_block;
 }
 
 // Stands for an asm statement, so that the build fails only if code that holds one is used.
