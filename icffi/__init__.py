@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from icffi.launch.kernel import Kernel
     from icffi.launch.library import Library
     from icffi.launch.loading import load, load_source
+    from icffi.launch.templates import KernelTemplate
     from icffi.launch.tensor_map import TensorMap
     from icffi.paths import get_include
     from icffi.runtime.array import DeviceArray, DevicePointer, empty, from_dlpack, to_device, zeros
@@ -56,6 +57,7 @@ _MODULES = {
     ),
     "launch.handle": ("Handle",),
     "launch.kernel": ("Kernel",),
+    "launch.templates": ("KernelTemplate",),
     "launch.library": ("Library",),
     "launch.loading": ("load", "load_source"),
     "launch.tensor_map": ("TensorMap",),
@@ -88,6 +90,7 @@ __all__ = [
     "Job",
     "Kernel",
     "KernelIndexError",
+    "KernelTemplate",
     "LaunchParams",
     "Library",
     "LoadError",

@@ -40,13 +40,23 @@ def test_the_tutorial_runs_in_an_empty_folder(target, run_python, monkeypatch, t
         subprocess.run([sys.executable, "-m", *line.split()], check=True)
 
 
-def test_the_signatures_page_is_one_library_and_one_program(target, run_python, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("page", "source"), [("docs/signatures.md", "mykernels/signatures.cu"), ("docs/existing.md", "plain.cu")]
+)
+def test_a_page_is_one_library_and_one_program(page, source, target, run_python, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    Path("mykernels").mkdir()
-    Path("mykernels/signatures.cu").write_text("\n".join(blocks("docs/signatures.md", "cpp")))
-    program = "\n".join(blocks("docs/signatures.md", "python"))
+    Path(source).parent.mkdir(exist_ok=True)
+    Path(source).write_text("\n".join(blocks(page, "cpp")))
+    program = "\n".join(blocks(page, "python"))
     # Each `except` on the page must be reached.
     run_python(program.replace("\nexcept ", "\n    raise SystemExit('not refused')\nexcept "))
+
+
+def test_only_the_documented_attributes_hide_kernels(on_cpu):
+    lib = icffi.load(ROOT / "examples/saxpy")
+    listed = re.search(r"library's own attributes \((.*?)\)", (ROOT / "docs/calling.md").read_text())[1]
+    own = {name for name in dir(lib) if not name.startswith("_") and name not in lib}
+    assert own == set(re.findall(r"\w+", listed))
 
 
 def test_the_reference_has_every_public_name():

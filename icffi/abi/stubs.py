@@ -69,6 +69,7 @@ _LIBRARY_ATTRIBUTES = {
     "path": "_pathlib.Path",
     "target": "_str",
     "description": "_Description",
+    "globals": "_Any",
 }
 _CLASSES = {
     "tensor_map": "_icffi.TensorMap",
@@ -253,7 +254,6 @@ def render(description: Description) -> str:
             lines += stub.kernel_class(classes[name], callables[name])
     spellings = {f"icffi_{name}": own for name, own in classes.items()}
     spellings |= {short: classes[name] for short, name in instances.short_names(classes).items()} | classes
-    spellings |= {"globals": "_Any"} if description.variables else {}
     attributes = spellings | _LIBRARY_ATTRIBUTES
     lines += ["class Library:", "    types = _Types"]
     # These come before the kernels, one of which may be named int or object.

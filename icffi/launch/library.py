@@ -36,14 +36,16 @@ class AbsentKernel:
 class Library:
     """`lib.name`, `lib.icffi_name` and `lib["name"]` are the same kernel. Make one with icffi.load."""
 
+    # A public attribute hides the kernel of its name, so what only this package uses is private.
+
     def __init__(self, shared_object: SharedObject, takes_host_arrays: bool) -> None:
-        self.takes_host_arrays = takes_host_arrays
+        self._takes_host_arrays = takes_host_arrays
         self._shared_object = shared_object
         self._kernels: dict[str, Any] = {}
         self.description = shared_object.description
         self.path = shared_object.path
         self.target = self.description.target
-        self.request: Request | None = None  # how it was built, if it was loaded from sources
+        self._request: Request | None = None  # how it was built, if it was loaded from sources
 
     @cached_property
     def _absent(self) -> dict[str, str]:
@@ -93,10 +95,10 @@ class Library:
 
         return Globals(self._variables)
 
-    def has_built(self, instance: str) -> bool:
+    def _has_built(self, instance: str) -> bool:
         return instance in self._kernels or instance in self._present or instance in self._absent
 
-    def adopt(self, other: Library, names: Sequence[str]) -> None:
+    def _adopt(self, other: Library, names: Sequence[str]) -> None:
         """Takes in template instances that were built after this library."""
         self._variables.adopt(other._shared_object)
         for name in names:
@@ -156,7 +158,7 @@ class Library:
         members = [each for each in self.description.overloads.get(name, [name]) if each not in self._absent]
         signatures = map(self.description.signature, members)
         return Kernel(
-            self, name, [Plan(self._shared_object, each, self.takes_host_arrays) for each in signatures]
+            self, name, [Plan(self._shared_object, each, self._takes_host_arrays) for each in signatures]
         )
 
     def __getattr__(self, name: str) -> Kernel:
@@ -183,4 +185,4 @@ class Library:
         """By content, so that a worker needs neither the sources nor a compiler."""
         from icffi.launch.loading import content_of, load_bytes
 
-        return load_bytes, (content_of(self, self.takes_host_arrays), self.takes_host_arrays)
+        return load_bytes, (content_of(self, self._takes_host_arrays), self._takes_host_arrays)

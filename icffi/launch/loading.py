@@ -61,7 +61,7 @@ def load(
         library = Library(*key)
         _map_file(library, shared_object)
         _libraries.setdefault(key, library)
-    _libraries[key].request = request or _libraries[key].request
+    _libraries[key]._request = request or _libraries[key]._request
     return _libraries[key]
 
 

@@ -58,8 +58,8 @@ class KernelTemplate:
             instances.instance_of(self.__name__, each if isinstance(each, tuple | list) else [each])
             for each in each_arguments
         ]
-        if missing := sorted({name for name in names if not self.library.has_built(name)}):
-            self.library.adopt(self._built(missing), missing)
+        if missing := sorted({name for name in names if not self.library._has_built(name)}):
+            self.library._adopt(self._built(missing), missing)
         kernels = [self.library[name] for name in names]
         self._made.update(kernels)
         if self._watcher is not None:
@@ -80,11 +80,11 @@ class KernelTemplate:
             path = library_for(request._replace(instances=(source_id, tuple(names))))
         except BuildError as error:
             raise BuildError(_relevant_lines(str(error), names)) from None
-        return load(path, host_arrays=self.library.takes_host_arrays)
+        return load(path, host_arrays=self.library._takes_host_arrays)
 
     def _request_for(self, names: Sequence[str]) -> Request:
         """Refuses what would not behave as an instance that is built with the library does."""
-        description, request = self.library.description, self.library.request
+        description, request = self.library.description, self.library._request
         ahead = f'list it in the build option instantiate = ["{names[0]}"]'
         if request is None:
             raise LoadError(f"{names[0]} is not in {self.library.path}, which came without sources: {ahead}")
