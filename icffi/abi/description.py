@@ -48,7 +48,7 @@ class Template(NamedTuple):
 
     source_id: str
     fingerprint: str  # the same wherever one definition is included
-    written_variable: str = ""  # a __device__ variable that it may write
+    written_variable: str = ""  # a __device__ variable that it may write, or a constant that host code may
 
 
 class Variable(NamedTuple):
@@ -117,7 +117,8 @@ class Description:
         """Notes the templates and variables, and returns the other entries under their names in Python."""
         totals, seen = Counter(entry["name"] for entry in entries), Counter[str]()
         named = []
-        bare: dict[str, dict[str, dict[str, Any]]] = {}  # by name and types; a header may give several alike
+        bare: dict[str, dict[str, dict[str, Any]]] = {}  # by name and types
+        repeated = set()
         for entry in entries:
             own = entry["name"]
             name = instances.canonical(unescape(own))
@@ -130,14 +131,33 @@ class Description:
                 variable = Variable(entry["lookup"], entry["text"], _type(entry["types"][0], 1))
                 self.variables.setdefault(name, []).append(variable)
             elif entry["kind"] == "bare":
-                bare.setdefault(name, {}).setdefault(json.dumps(entry["types"]), entry)
+                if bare.setdefault(name, {}).setdefault(json.dumps(entry["types"]), entry) is not entry:
+                    repeated.add(name)
             else:
                 named.append((name, entry))
         wrappers = {name for name, entry in named if entry["kind"] != "absent"}
         for name, forms in bare.items():
-            if name not in wrappers:
+            template, is_instance, _ = name.partition(
+                "<"
+            )  # Each file that includes one exports its instances.
+            if name in wrappers:
+                continue
+            if name in repeated and (not is_instance or self.is_defined_differently(template)):
+                why = "several functions have that name and the same types: name each with ICFFI_EXPORT"
+                named.append((name, next(iter(forms.values())) | {"kind": "absent", "text": why}))
+            else:
                 named += _with_overload_set(name, list(forms.values()), {*wrappers, *bare})
         return named
+
+    def is_defined_differently(self, template: str) -> bool:
+        """Whether two files each have their own template of that name."""
+        definitions = self.templates.get(template, [])
+        files, texts = {each.source_id for each in definitions}, {each.fingerprint for each in definitions}
+        return len(files) * len(texts) != len(definitions)
+
+    @property
+    def has_wrappers(self) -> bool:
+        return any(entries[0]["kind"] == "kernel" for entries in self._kernels.values())
 
     def lookup_name(self, name: str) -> str:
         """What icffilib_find and icffilib_run know a kernel by."""

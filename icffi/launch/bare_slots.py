@@ -15,7 +15,7 @@ from cython.cimports.libc.string import memcpy, memset
 
 from icffi.abi import scalars
 from icffi.errors import AbiError, ArgumentTypeError, ArgumentValueError
-from icffi.launch.call import Call, Slot, Wrapper
+from icffi.launch.call import Call, Lasting, Slot, Wrapper
 from icffi.launch.value_slots import IntegerSlot
 
 MOST_THREADS = 1 << 62
@@ -82,5 +82,5 @@ class TextureSlot(IntegerSlot):
             return 0
         handle = None if isinstance(value, (int, np.integer)) else scalars.texture_handle(value)
         if handle is not None:
-            call.keep(value)
+            call.keep(Lasting(value))
         return IntegerSlot.fill(self, value if handle is None else handle, at, call)

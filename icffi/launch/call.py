@@ -113,6 +113,13 @@ class Wrapper:
         return 0
 
 
+class Lasting:
+    """Keeps an object for a call's duplicates too. What a refilled slot kept must go with the old argument."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 class Call(Work):
     """Most calls need no more than their frame, which is then on the C stack, and `uses` is None. One with
     host arrays or a second stream, or one that is kept, is read again with a list of its uses."""
@@ -291,7 +298,7 @@ class Call(Work):
         copy = cython.cast(Call, Call.__new__(Call))
         copy.wrapper, copy.device, copy.uses, copy.links = self.wrapper, self.device, [], []
         copy.is_stream_chosen = copy.is_recorded = True
-        copy.kept = None if self.kept is None else self.kept[:]
+        copy.kept = [each for each in self.kept or () if type(each) is Lasting] or None
         copy.library, copy.stream, copy.adds_uses = self.library, self.stream, self.adds_uses
         if self.made is not None:
             copy.made = [replacements.get(id(each), each) for each in self.made]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from icffi.launch.variables import Globals, Variables
     from icffi.toolchain.options import Request
 
+_RUN = os.urandom(8).hex()
+
 
 class AbsentKernel:
     """Looks up like a kernel, so that a module can name one that this machine lacks."""
@@ -30,7 +33,7 @@ class AbsentKernel:
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         raise LoadError(self.__doc__)
 
-    submit = bind = __call__
+    submit = bind = __getitem__ = __call__
 
 
 class Library:
@@ -79,14 +82,13 @@ class Library:
         """A class for each struct and enum that the kernels take."""
         from icffi.launch.python_types import Types
 
-        signatures = map(self.description.signature, self.description.kernel_names)
-        return Types(each.type for signature in signatures for each in signature.parameters)
+        return Types(map(self.description.signature, self.description.kernel_names))
 
     @cached_property
     def _variables(self) -> Variables:
-        from icffi.launch.variables import Variables
+        from icffi.launch.variables import variables_of
 
-        return Variables(self._shared_object)
+        return variables_of(self._shared_object)
 
     @cached_property
     def globals(self) -> Globals:
@@ -142,13 +144,12 @@ class Library:
 
         if name in self._absent:
             return AbsentKernel(name, self._absent[name])
-        if (
-            name not in self._present
-            and (template := self._plain(name.partition("<")[0])) in self.description.templates
-        ):
-            if "<" in name:
-                return self[template][instances.split(name)[1]]  # type: ignore[index]
-            return KernelTemplate(self, name)
+        template = self._plain(name.partition("<")[0])
+        if name not in self._present and template in self.description.templates:
+            if "<" not in name:
+                return KernelTemplate(self, name)
+            owner = KernelTemplate(self, template) if template in self._present else self[template]
+            return owner[instances.split(name)[1]]  # type: ignore[index]
         if name not in self._present:
             alike = [repr(each) for each in self._respelt if instances.is_named_by(each, name)]
             hint = (
@@ -185,4 +186,14 @@ class Library:
         """By content, so that a worker needs neither the sources nor a compiler."""
         from icffi.launch.loading import content_of, load_bytes
 
-        return load_bytes, (content_of(self, self._takes_host_arrays), self._takes_host_arrays)
+        values = self._variables.assigned_values() if self.description.variables else None
+        state = (_process(), values) if values else None
+        return load_bytes, (content_of(self, self._takes_host_arrays), self._takes_host_arrays), state
+
+    def __setstate__(self, state: tuple[tuple[str, int], dict[str, bytes]]) -> None:
+        if state[0] != _process():  # In its own process, it is the same library, with newer values.
+            self._variables.restore(state[1])
+
+
+def _process() -> tuple[str, int]:
+    return _RUN, os.getpid()

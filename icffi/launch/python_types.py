@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from icffi.abi.description import Field, Type, python_name
+from icffi.abi.description import Field, Signature, Type, python_name
 from icffi.abi.dtypes import ELEMENTS, Element, numpy_dtype
 from icffi.abi.record_layout import dtype_for
 
@@ -154,12 +154,15 @@ def _reader_of_items(read: Reader, size: int) -> Reader:
 class Types:
     """`lib.types`: a class for each struct and enum that the library's kernels take."""
 
-    def __init__(self, parameter_types: Iterable[Type]) -> None:
-        self._by_name: dict[str, set[Type]] = {}
-        for outer in parameter_types:
-            for type_ in outer.walk():
+    def __init__(self, signatures: Iterable[Signature]) -> None:
+        of_wrappers: dict[str, set[Type]] = {}
+        of_bare: dict[str, set[Type]] = {}
+        for signature in signatures:
+            by_name = of_bare if signature.is_bare else of_wrappers
+            for type_ in (part for each in signature.parameters for part in each.type.walk()):
                 if type_.kind == "enum" or type_.fields:
-                    self._by_name.setdefault(python_name(type_.name), set()).add(type_)
+                    by_name.setdefault(python_name(type_.name), set()).add(type_)
+        self._by_name = of_bare | of_wrappers
 
     def __dir__(self) -> list[str]:
         return sorted(self._by_name)

@@ -88,15 +88,19 @@ class KernelTemplate:
         ahead = f'list it in the build option instantiate = ["{names[0]}"]'
         if request is None:
             raise LoadError(f"{names[0]} is not in {self.library.path}, which came without sources: {ahead}")
-        definitions = description.templates[self.__name__]
-        files = {each.source_id for each in definitions}
-        if len({each.fingerprint for each in definitions}) * len(files) != len(definitions):
+        if description.is_defined_differently(self.__name__):
             raise LoadError(
                 f"several files define a template {self.__name__}: name an instance of each with ICFFI_EXPORT"
             )
-        written = [each.written_variable for each in definitions if each.written_variable]
+        spaces = {name.rpartition("::")[2]: each[0].space for name, each in description.variables.items()}
+        written = [each.written_variable for each in description.templates[self.__name__]]
         if request.settings.rdc:  # It may then call another file's functions.
-            written += [name for name, each in description.variables.items() if each[0].space != "constant"]
+            written += [name for name, space in spaces.items() if space != "constant"]
+        # Only a wrapper can run the host code that sets a constant.
+        written = [
+            name for name in written if name and (spaces.get(name) != "constant" or description.has_wrappers)
+        ]
+        written += self.library._variables.recorded
         if written:
             raise LoadError(
                 f"{names[0]} may use the variable {written[0]}, and would have its own copy of that if it "

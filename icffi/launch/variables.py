@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from icffi.launch.python_types import reader_for
 from icffi.launch.shape_match import Matcher
 from icffi.launch.slots import SlotMaker
 from icffi.runtime import dlpack
-from icffi.runtime.array import DeviceArray, device_variable, from_dlpack, wait_for_every_kernel
+from icffi.runtime.array import DeviceArray, device_variable, from_dlpack, is_being_recorded, wait_for_every_kernel
 from icffi.runtime.backend import KINDS
 from icffi.runtime.stream import Stream, pick_stream
 
@@ -33,6 +34,9 @@ class Variables:
         self.described = library.description.variables
         self.names = instances.short_names(self.described) | {name: name for name in self.described}
         self.assigned: set[tuple[str, int]] = set()  # each with its device
+        self.recorded: set[str] = (
+            set()
+        )  # constants that a graph assigns, which it cannot do for a later instance
 
     def _find(self, name: str) -> tuple[str, Variable]:
         if name not in self.names:
@@ -59,9 +63,7 @@ class Variables:
 
     def read(self, name: str) -> Any:
         name, variable = self._find(name)
-        stream = pick_stream(None, None, self.target)
-        wait_for_every_kernel(stream)
-        return _value_of(variable.type, next(self._copies(self.libraries[0], name, stream)).numpy())
+        return _value_of(variable.type, self._bytes_of(name, None))
 
     def write(self, name: str, value: Any) -> None:
         name, variable = self._find(name)
@@ -72,20 +74,45 @@ class Variables:
             path = vars(error).pop("path", "")
             error.args = (f"the variable {variable.type} {name}{path} {error}",)
             raise
+        self._assign(name, source, stream)
+
+    def _assign(self, name: str, source: Any, stream: Stream) -> None:
         for library in self.libraries:
             for copy in self._copies(library, name, stream, source):
                 copy.copy_from(source, stream=stream)
         self.assigned.add((name, stream.state.index))
+        if is_being_recorded(stream) and self.described[name][0].space == "constant":
+            self.recorded.add(name)
+
+    def _bytes_of(self, name: str, device: int | None) -> Any:
+        stream = pick_stream(None, device, self.target)
+        wait_for_every_kernel(stream)
+        return next(self._copies(self.libraries[0], name, stream)).numpy()
 
     def adopt(self, library: SharedObject) -> None:
         """Gives a template instance's library the values that have been assigned so far."""
+        copies = variables_of(library)
         for name, device in sorted(self.assigned):
-            if self.described[name][0].space == "constant":
-                stream = pick_stream(None, device, self.target)
-                value = next(self._copies(self.libraries[0], name, stream)).numpy()
-                for copy in self._copies(library, name, stream):
-                    copy.copy_from(value, stream=stream)
+            if name in copies.described and self.described[name][0].space == "constant":
+                copies._assign(name, self._bytes_of(name, device), pick_stream(None, device, self.target))
+        copies.assigned = self.assigned
         self.libraries.append(library)
+
+    def assigned_values(self) -> dict[str, bytes]:
+        """For a pickle. The current device's value counts, if it has one."""
+        current = pick_stream(None, None, self.target).state.index if self.assigned else 0
+        places = sorted(self.assigned, key=lambda place: place[1] == current)
+        return {name: self._bytes_of(name, at).tobytes() for name, at in places if name in self.described}
+
+    def restore(self, values: dict[str, bytes]) -> None:
+        for name, value in values.items():
+            self._assign(name, np.frombuffer(value, np.uint8), pick_stream(None, None, self.target))
+
+
+@cache
+def variables_of(library: SharedObject) -> Variables:
+    """One file may be loaded as two Library objects."""
+    return Variables(library)
 
 
 def _value_of(type_: Type, data: Any) -> Any:

@@ -528,6 +528,11 @@ def device_variable(address: int, shape: Any, dtype: Any, stream: Stream) -> Dev
     return array
 
 
+def is_being_recorded(stream: Stream) -> bool:
+    """Whether work for this stream goes into a pipeline or a graph."""
+    return recorder() is not None or cython.cast(Stream, stream).or_capturing().is_capturing()
+
+
 def wait_for_every_kernel(stream: Stream) -> None:
     """On its device, before a variable is read. Inside a pipeline's block, the read itself is refused."""
     if recorder() is None:

@@ -20,7 +20,8 @@ RUNTIME = str(INCLUDE / "icffi/runtime.cpp")
 _EXPORT_OR_VARIABLE = re.compile(
     r"\b(?:ICFFI_EXPORT|__constant__|__managed__)\b|\b__device__\b[^;(){}]*[;=\[]"
 )
-_PROLOGUE = "#define ICFFI_LINKS_RUNTIME\n#include <icffi/bare.h>\n"
+_SETS_CONSTANT = re.compile(r"(?i)memcpy_?to_?symbol|get_?symbol_?address")
+_PROLOGUE = "#define ICFFI_LINKS_RUNTIME 1\n#include <icffi/bare.h>\n"
 _HEADERS = ("cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h", "cuda/std/complex")
 
 
@@ -50,7 +51,8 @@ def surroundings(
     chunks = list(chunks_of(preprocessed))
     files = {chunk.file for chunk in chunks}
     own_files = set(filter(is_users, files)) | {source}
-    found = scan("".join(chunk.text for chunk in chunks if chunk.file in own_files))
+    text = "".join(chunk.text for chunk in chunks if chunk.file in own_files)
+    found = scan(text)
     has_header = any(file.endswith("/icffi/bare.h") for file in files)
 
     lines = list(_instances(found, wanted))
@@ -59,12 +61,16 @@ def surroundings(
     if not only_wanted:
         lines += _parameter_names(found)
         if not found.has_wrappers:
-            lines += _kernels(found, source, has_header)
+            lines += _kernels(found, source, has_header, bool(_SETS_CONSTANT.search(text)))
     if not lines:
         return Surroundings()
     # The words are already expanded, so a macro that was defined later must not touch them.
     words = {word for scopes, line in lines for word in re.findall(r"\b[A-Za-z]\w*", f"{scopes} {line}")}
     kept = {word for each in wanted for word in re.findall(r"\w+", each.partition("<")[2])}
+    # icffi's header has <stdint.h>, so the file's own types of those names are renamed.
+    renamed = [] if has_header else found.own_integers
+    kept.update(renamed)
+    headers += "".join(f"#define {name} icffi_own_{name}\n" for name in renamed)
     after = [f"#undef {word}" for word in sorted(words - kept) if not _NOT_MACRO.fullmatch(word)]
     for scopes, line in lines:
         after.append("".join(f"namespace {name} {{ " for name in scopes) + line + " }" * len(scopes))
@@ -83,16 +89,18 @@ def _definitions(found: Declarations) -> list[Function]:
     return [each for each in found.functions if each.body is not None]
 
 
-def _kernels(found: Declarations, source: str, has_header: bool) -> Iterator[_Line]:
+def _kernels(found: Declarations, source: str, has_header: bool, sets_constants: bool) -> Iterator[_Line]:
     numbers = count()
     for function in _definitions(found):
         name = _literal(qualified(function))
         if function.is_internal:
             if not has_header:
-                why = f"it has internal linkage: include icffi.h and add ICFFI_EXPORT({function.name})"
+                export = f"name, {function.name}<...>" if function.is_template else function.name
+                why = f"it has internal linkage: include icffi.h and add ICFFI_EXPORT({export})"
                 yield (), f'ICFFI_NOTE_("absent", {name}, {_literal(why)})'
         elif function.is_template:
-            text = f"{source_id(source)} {digest(function)[:16]} {_written_variable(function, found)}"
+            written = _written_variable(function, found, sets_constants)
+            text = f"{source_id(source)} {digest(function)[:16]} {written}"
             yield (), f'ICFFI_NOTE_("template", {name}, {_literal(text.strip())})'
         else:  # The cast picks it from among the kernels and host functions of that name.
             like = f"icffi_like_{next(numbers)}"
@@ -101,9 +109,11 @@ def _kernels(found: Declarations, source: str, has_header: bool) -> Iterator[_Li
             yield function.scopes, f"void {like}({function.parameters}); {export}"
 
 
-def _written_variable(template: Function, found: Declarations) -> str:
-    """One that the template could write. An instance that is built apart would have its own copy."""
-    written = [each.name for each in found.variables if each.space != "constant"]
+def _written_variable(template: Function, found: Declarations, sets_constants: bool) -> str:
+    """One that the template could write, or else a constant that the file's host code could. An instance
+    that is built apart would have its own copy."""
+    written = [each.name for each in found.variables if each.space != "constant"] + found.other_variables
+    written += [each.name for each in found.variables if sets_constants]
     reached = set(re.findall(r"\w+", " ".join([template.body or "", *found.device_code]))) if written else ()
     return next((name for name in written if name in reached), "")
 

@@ -18,13 +18,14 @@ from icffi.toolchain.forks import importing
 TARGETS = {"cuda": ("nvcc", "Nvcc"), "cpu": ("host", "HostCompiler"), "hip": ("hipcc", "Hipcc")}
 
 # For the host compiler, in GCC's spelling.
-C_FLAGS = ("-fPIC", "-fvisibility=hidden")
+C_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffunction-sections")
 HOST_FLAGS = (*C_FLAGS, "-fvisibility-inlines-hidden")
 # For debug_info.py. Tracking where each variable lives is the slow part of -g.
 DEBUG_FLAGS = ("-gdwarf-4", "-fno-var-tracking")
+# --gc-sections drops a program's main(), and with it the need for whatever only that calls.
 # The last two are for link_report.py. GNU ld, gold, lld and mold have both, whereas --dependency-file needs
 # binutils 2.35 and leaves out the places where the linker looked in vain.
-LINK_FLAGS = ("-Wl,-Bsymbolic", "-Wl,--no-undefined", "-Wl,--trace", "-Wl,--verbose")
+LINK_FLAGS = ("-Wl,-Bsymbolic", "-Wl,--no-undefined", "-Wl,--gc-sections", "-Wl,--trace", "-Wl,--verbose")
 HOST_ENVIRONMENT = (
     "CPATH",
     "CPLUS_INCLUDE_PATH",

@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _LITERAL = r"""(?:u8|[uUL])?R"(?P<fence>[^(\s]*)\((?s:.*?)\)(?P=fence)"|"(?:\\.|[^"\\\n])*"|^\#.*"""
-_CHARACTER = r"'(?:\\.|[^'\\\n])+'"
-_TOKEN = re.compile(
-    rf"{_LITERAL}|{_CHARACTER}|\d(?:[\w.]|'\w)*|(?:[\w$]|\\[uU])+|::|->|\.\.\.|&&|<<|[<>=!]=|\S", re.MULTILINE
-)
+_CHARACTER = r"(?:u8|[uUL])?'(?:\\.|[^'\\\n])+'"
+_NUMBER = r"\.?\d(?:[eEpP][-+]|[\w.]|'\w)*"
+_OPERATOR = r"::|->|\.\.\.|&&|\|\||<<|[<>=!]="
+_TOKEN = re.compile(rf"{_LITERAL}|{_CHARACTER}|{_NUMBER}|(?:[\w$]|\\[uU])+|{_OPERATOR}|\S", re.MULTILINE)
 _BRACE = re.compile(rf"[{{}}]|{_LITERAL}|\b\d(?:[\w.]|'\w)*|{_CHARACTER}", re.MULTILINE)
 _EXPORT = re.compile(r'export_kernel \( (?P<name>".*?") , "" , (?:\S+ :: |:: |& )*(?P<function>\S+)')
+# A writable variable in a function. The brackets of __shared__'s attribute keep that from matching.
+_STATIC = re.compile(r"\bstatic\s(?![^;=]*\b(?:const|constexpr|__shared__)\b)[^;(){}=]*?(\w+)\s*[;=\[{]")
 _CLOSERS = {"(": ")", "[": "]"}
 # Each takes brackets that say nothing of what is declared.
 _ANNOTATIONS = {
@@ -56,6 +58,10 @@ class Declarations:
     variables: list[Variable] = field(default_factory=list)
     exports: list[Export] = field(default_factory=list)
     device_code: list[str] = field(default_factory=list)  # all that a kernel could call
+    # Writable device state that cannot be exported: variable templates, function pointers and the like.
+    other_variables: list[str] = field(default_factory=list)
+    # Global typedefs of names from <stdint.h> that clash with it, as sources for NVRTC have.
+    own_integers: list[str] = field(default_factory=list)
     has_wrappers: bool = False
 
 
@@ -191,17 +197,25 @@ class _Scanner:
         elif "global" in head.spaces:
             if (at := head.parameters_at) and not head.is_instance and words[at] == "(":
                 inner, name = head.name_before(at)
-                parameters = " ".join(words[at + 1 : _closer(words, at)])
+                parameters = " ".join(words[at + 1 : _closer(words, at)]).replace("> >", ">>")
                 is_internal = "static" in words[:at] or "" in scopes
                 found.functions.append(
                     Function(scopes + inner, name, parameters, head.is_template, is_internal, body)
                 )
         elif head.spaces and head.parameters_at is None:
-            if not head.is_template and "shared" not in head.spaces:
-                found.variables += _variables(head, scopes)
+            if "shared" not in head.spaces:
+                for variable, is_plain in _variables(head, scopes):
+                    if is_plain and not head.is_template:
+                        found.variables.append(variable)
+                    elif variable.space != "constant":
+                        found.other_variables.append(variable.name)
             found.device_code.append(" ".join(words[[*words, "="].index("=") :]))
         elif body is not None and (head.spaces or head.parameters_at is None or "constexpr" in words):
             found.device_code.append(body)
+            if "device" in head.spaces or re.search(r"\b(?:__)?device(?:__)?\b", body):
+                found.other_variables += _STATIC.findall(re.sub(r"__attribute__\(\(device\)\)", "", body))
+        elif not scopes and words[:1] in (["typedef"], ["using"]) and words.count("long") == 2:
+            found.own_integers += [each for each in words if re.fullmatch(r"u?int(?:64|ptr|max)_t", each)]
 
 
 def _after_block(text: str, at: int) -> int:
@@ -213,8 +227,9 @@ def _after_block(text: str, at: int) -> int:
     return len(text)
 
 
-def _variables(head: _Head, scopes: tuple[str, ...]) -> Iterator[Variable]:
-    """Constants are left out, since the compiler may have put their values into the code."""
+def _variables(head: _Head, scopes: tuple[str, ...]) -> Iterator[tuple[Variable, bool]]:
+    """Each with whether its name stands outside brackets. Constants are left out, since the compiler may have
+    put their values into the code."""
     words = head.words
     space = next(each for each in ("managed", "constant", "device") if each in head.spaces)
     has_name = False
@@ -225,10 +240,11 @@ def _variables(head: _Head, scopes: tuple[str, ...]) -> Iterator[Variable]:
             has_name = True
             inner, name = head.name_before(at)
             is_constant = "constexpr" in words[:at] or ("const" in words[:at] and "*" not in words[:at])
-            is_declarator = words[at : at + 2] != ["(", "*"] and name != "decltype" and name.isidentifier()
-            if is_declarator and not is_constant:
+            if is_nested := words[at : at + 2] == ["(", "*"]:
+                name = next(filter(str.isidentifier, words[at + 2 :]), "")
+            if name != "decltype" and name.isidentifier() and not is_constant:
                 is_extern = "extern" in words[:at] and "=" not in words
-                yield Variable(scopes + inner, name, space, is_extern)
+                yield Variable(scopes + inner, name, space, is_extern), not is_nested
         has_name &= word != ","
 
 

@@ -41,7 +41,8 @@ _PROGRAMS = (
 )
 # 20044: without rdc, an `extern __constant__` would silently become a second variable.
 _FLAGS = ("-std=c++20", "-O3", "--diag-error=20044")
-_WRAPS = "ICFFI_WRAPS_RUNTIME"  # tells the headers that `link` passes --wrap
+# These tell the headers that `link` passes --wrap, and that runtime.cpp is linked.
+_DEFINES = ("ICFFI_WRAPS_RUNTIME", "ICFFI_LINKS_RUNTIME")
 _HERE = re.compile(r"_HERE_=(.*)")
 
 
@@ -169,7 +170,7 @@ class Nvcc(Compiler):
         """Writes the files that nvcc is given, and returns its arguments."""
         work, unit = output.parent, _unit_name(source)
         (work / unit).write_bytes(unit_text(source, settings))
-        pairs = (define.partition("=") for define in (_WRAPS, *settings.defines))
+        pairs = (define.partition("=") for define in (*_DEFINES, *settings.defines))
         defines = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
         # The host compiler's last pass, which lacks __CUDACC__, reads text that is already expanded.
         (work / "defines.h").write_bytes(os.fsencode(f"#ifdef __CUDACC__\n{defines}#endif\n"))
@@ -219,7 +220,7 @@ class Nvcc(Compiler):
         unit = "unit.c" if is_c else "unit.cpp"
         (work / unit).write_bytes(unit_text(source, settings))
         given = [
-            *(f"-D{each}" for each in (_WRAPS, *settings.defines)),
+            *(f"-D{each}" for each in (*_DEFINES, *settings.defines)),
             *(f"-I{each}" for each in settings.include),
         ]
         own = [*(C_FLAGS if is_c else HOST_FLAGS), *DEBUG_FLAGS, "-MD", "-MF", "unit.d"]

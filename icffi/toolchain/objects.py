@@ -8,10 +8,12 @@ from icffi.abi.binary import SYMBOL_TABLE, Elf
 from icffi.paths import INCLUDE
 from icffi.toolchain.bare import RUNTIME
 
-_WRAPPED_COPIES = str(INCLUDE / "icffi/wrapped_copies.cpp")
-_COPY = re.compile(rb"cudaMem(?:cpy|set)\w*|cudaLaunchCooperativeKernel\w*")
+_WRAPPED_WORK = str(INCLUDE / "icffi/wrapped_work.cpp")
+_STREAM_WORK = re.compile(
+    rb"cuda(?:Mem(?:cpy|set)|(?:Malloc\w*|Free)Async|EventRecord|StreamWaitEvent|GraphLaunch"
+    rb"|Launch(?:CooperativeKernel|HostFunc))\w*"
+)
 _WRAPPED = re.compile(rb"__(?:wrap|real)_((?:__)?cuda\w+)")
-_ENTRY_LIST = b"_ZN5icffi6detail12newest_entryE"
 
 
 def _symbols(path: Path) -> tuple[set[bytes], set[bytes]]:
@@ -24,17 +26,21 @@ def _symbols(path: Path) -> tuple[set[bytes], set[bytes]]:
 def own_sources_for(objects: Iterable[Path], target: str) -> list[str]:
     """The sources in icffi's include folder that must be linked with these."""
     tables = list(map(_symbols, objects))
+    with_header = [defined for defined, _ in tables if b"icffilib_layout" in defined]
     own = []
-    if any(_ENTRY_LIST in defined and b"icffilib_describe" not in defined for defined, _ in tables):
+    if any(b"icffilib_describe" not in defined for defined in with_header):
         own.append(RUNTIME)
-    has_entries = any(_ENTRY_LIST in defined for defined, _ in tables)
-    if target == "cuda" and has_entries and any(any(map(_COPY.fullmatch, needed)) for _, needed in tables):
-        own.append(_WRAPPED_COPIES)
+    if (
+        target == "cuda"
+        and with_header
+        and any(any(map(_STREAM_WORK.fullmatch, needed)) for _, needed in tables)
+    ):
+        own.append(_WRAPPED_WORK)
     return own
 
 
 def wrap_flags(objects: Iterable[Path]) -> list[str]:
-    """For the linker, so that calls of the runtime reach wrapped_launches.h and wrapped_copies.cpp."""
+    """For the linker, so that calls of the runtime reach wrapped_launches.h and wrapped_work.cpp."""
     names = {name for path in objects for table in _symbols(path) for name in table}
     return sorted(
         {f"-Wl,--wrap={found[1].decode()}" for name in names if (found := _WRAPPED.fullmatch(name))}

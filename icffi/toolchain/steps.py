@@ -143,9 +143,11 @@ class Build:
 
     def _all_objects(self, sources: Sequence[str], name: str) -> dict[str, Product]:
         """With those of icffi's own sources that they turn out to need."""
-        # Compiling the runtime beside a bare file, and not after it, takes a third off a first build.
-        is_bare = any(is_cuda(each) and bare.likely_needs_runtime(only.read_code(each)) for each in sources)
-        made = self._objects([*sources, *([bare.RUNTIME] if is_bare else [])], name)
+        # Compiling the runtime beside those files, and not after them, takes a third off a first build.
+        is_likely = self._request.target == "cuda" or any(
+            is_cuda(each) and bare.likely_needs_runtime(only.read_code(each)) for each in sources
+        )
+        made = self._objects([*sources, *([bare.RUNTIME] if is_likely else [])], name)
         own = own_sources_for((made[source].path for source in sources), self._request.target)
         made |= self._objects([each for each in own if each not in made], name)
         return {source: made[source] for source in (*sources, *own)}

@@ -6,6 +6,7 @@
 
 #include "kernel.h"
 #include "launch.h"
+#include "layout.h"
 
 namespace icffi {
 namespace detail ICFFI_LOCAL {
@@ -178,7 +179,7 @@ ICFFI_COLD bool export_kernel(const char* name, const char* parameters, void (*f
 }
 
 // A macro cannot see a function's parameter names, so the builder supplies them for each ICFFI_EXPORT.
-[[maybe_unused]] ICFFI_COLD bool name_parameters(const char* name, const char* parameters) {
+ICFFI_COLD inline bool name_parameters(const char* name, const char* parameters) {
   for (Entry* entry = newest_entry; entry; entry = entry->next) {
     if (entry->source == &this_source && entry->inspect && !*entry->text && !strcmp(entry->name, name)) {
       entry->text = parameters;
@@ -228,7 +229,8 @@ ICFFI_COLD bool export_variable(const char* name, const char* space,
   ICFFI_AT_LOAD_ ::icffi::detail::export_variable<::std::remove_reference_t<decltype((variable))>>( \
       name, space, [](void*, void* const* icffi_arguments) -> cudaError_t { return status; });
 #define ICFFI_ADDRESS_ static_cast<void**>(icffi_arguments[1])
+// Without <>, a variable that is a `const void*` would be taken for the address of one.
 #define ICFFI_VARIABLE_(name, space, variable) \
-  ICFFI_FOUND_BY_(name, space, variable, cudaGetSymbolAddress(ICFFI_ADDRESS_, variable))
+  ICFFI_FOUND_BY_(name, space, variable, cudaGetSymbolAddress<>(ICFFI_ADDRESS_, variable))
 #define ICFFI_MANAGED_(name, space, variable) \
   ICFFI_FOUND_BY_(name, space, variable, (*ICFFI_ADDRESS_ = (void*)&variable, cudaSuccess))

@@ -1,6 +1,8 @@
 // Keeps work that a wrapper puts on the default stream in order with the stream that it was called on.
 #pragma once
 
+#include <utility>
+
 #include "driver.h"
 #include "status.h"
 
@@ -8,7 +10,8 @@ namespace icffi {
 namespace detail ICFFI_LOCAL {
 
 struct Caller {
-  cudaStream_t stream;   // null outside a call
+  cudaStream_t stream;  // null outside a call
+  Context context;
   const char* left_out;  // a runtime function that the stream's capture could not record
 };
 
@@ -19,11 +22,12 @@ inline cudaStream_t named_stream(cudaStream_t stream) {
   return stream ? stream : default_stream ? default_stream : cudaStreamLegacy;
 }
 
-// The legacy stream is ordered with both default streams already.
+// The legacy stream is ordered with both default streams already, and another device's is the wrapper's
+// affair.
 inline bool strays_from_caller(cudaStream_t stream) {
   if (stream && stream != cudaStreamLegacy && stream != cudaStreamPerThread) return false;
   cudaStream_t own = caller.stream;
-  return own && own != cudaStreamLegacy && own != named_stream(stream);
+  return own && own != cudaStreamLegacy && own != named_stream(stream) && current_context() == caller.context;
 }
 
 ICFFI_COLD inline cudaError_t follow(cudaStream_t later, cudaStream_t earlier) {
@@ -31,8 +35,10 @@ ICFFI_COLD inline cudaError_t follow(cudaStream_t later, cudaStream_t earlier) {
   cudaEvent_t event;
   cudaError_t status = cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
   if (status) return status;
+  cudaStream_t own = std::exchange(caller.stream, nullptr);  // The next two calls may be wrapped themselves.
   status = cudaEventRecord(event, earlier);
   if (!status) status = cudaStreamWaitEvent(later, event, 0);
+  caller.stream = own;
   cudaEventDestroy(event);
   return status;
 }

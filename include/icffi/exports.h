@@ -1,9 +1,10 @@
-// Defines the functions of interface.h. They are weak, so every file may define them and a library keeps one.
+// Defines the functions of interface.h, unless icffi's builder links them from runtime.cpp.
 #pragma once
 
 #include "kernel.h"
+#include "layout.h"
 
-#if !defined(__CUDA_ARCH__) || defined(ICFFI_TARGET_CPU)
+#if !defined(ICFFI_LINKS_RUNTIME) && (!defined(__CUDA_ARCH__) || defined(ICFFI_TARGET_CPU))
 
 #include <dlfcn.h>
 
@@ -135,31 +136,7 @@ ICFFI_COLD inline cudaError_t run_destroy(void* destroy, void* const* arguments)
 }  // namespace detail ICFFI_LOCAL
 }  // namespace icffi
 
-#define ICFFI_EXPORT_ extern "C" __attribute__((weak, visibility("default")))
-#define ICFFI_PLACE_(Struct, field) offsetof(icffi::Struct, field), sizeof(icffi::Struct::field)
-
 ICFFI_EXPORT_ uint32_t icffilib_abi_version() { return ICFFI_ABI_VERSION; }
-
-ICFFI_EXPORT_ const uint32_t* icffilib_layout(size_t* count) {
-  static constexpr uint32_t table[] = {
-      sizeof(icffi::LaunchParams),
-      alignof(icffi::LaunchParams),
-      ICFFI_PLACE_(LaunchParams, grid_x),
-      ICFFI_PLACE_(LaunchParams, grid_y),
-      ICFFI_PLACE_(LaunchParams, grid_z),
-      ICFFI_PLACE_(LaunchParams, block_x),
-      ICFFI_PLACE_(LaunchParams, block_y),
-      ICFFI_PLACE_(LaunchParams, block_z),
-      ICFFI_PLACE_(LaunchParams, shared_mem_bytes),
-      ICFFI_PLACE_(LaunchParams, stream),
-      sizeof(icffi::Out<float>),
-      alignof(icffi::Out<float>),
-      ICFFI_PLACE_(Out<float>, ptr),
-      ICFFI_PLACE_(Out<float>, len),
-  };
-  if (count) *count = sizeof table / sizeof table[0];
-  return table;
-}
 
 ICFFI_EXPORT_ size_t icffilib_describe(char* text, size_t capacity) {
   icffi::detail::JsonOut json(text, capacity);
@@ -214,8 +191,5 @@ ICFFI_EXPORT_ size_t icffilib_last_error_name(char* text, size_t capacity) {
   const char* name = !failure.status ? "" : failure.kind ? failure.kind : cudaGetErrorName(failure.status);
   return icffi::detail::copy_out(name, text, capacity);
 }
-
-#undef ICFFI_PLACE_
-#undef ICFFI_EXPORT_
 
 #endif

@@ -18,15 +18,18 @@ namespace detail ICFFI_LOCAL {
 class DeviceScope {
  public:
 #ifdef ICFFI_TARGET_CUDA
+  Context entered;
+
   cudaError_t enter(int device) {
     static Context primary[64];
-    previous_ = current_context();
+    entered = previous_ = current_context();
     Context* known = device >= 0 && device < 64 ? &primary[device] : nullptr;
     if (previous_ && (device < 0 || (known && previous_ == __atomic_load_n(known, __ATOMIC_RELAXED)))) {
       return cudaSuccess;
     }
     if (cudaError_t status = cudaSetDevice(device < 0 ? 0 : device)) return status;
-    if (known) __atomic_store_n(known, current_context(), __ATOMIC_RELAXED);
+    entered = current_context();
+    if (known) __atomic_store_n(known, entered, __ATOMIC_RELAXED);
     switched_ = previous_ || device > 0;  // A thread with no context counts as being on device 0.
     return cudaSuccess;
   }
@@ -82,7 +85,8 @@ __attribute__((noinline)) inline cudaError_t invoke(const Entry& entry, int devi
   cpu::begin_call(static_cast<LaunchParams*>(arguments[0])->stream);
 #elif defined(ICFFI_TARGET_CUDA)
   Caller& own = caller;
-  Caller outer = std::exchange(own, {static_cast<LaunchParams*>(arguments[0])->stream, nullptr});
+  Caller outer =
+      std::exchange(own, {static_cast<LaunchParams*>(arguments[0])->stream, scope.entered, nullptr});
 #endif
   try {
     status = checked_call ? checked_call(entry, arguments) : entry.thunk(entry.wrapper, arguments);

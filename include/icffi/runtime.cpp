@@ -1,5 +1,6 @@
-// The C interface and the launch path, for a library whose files do not include icffi.h. They are compiled
-// apart from those files so that the build cache keeps them.
+// The C interface and the launch path. icffi's builder compiles them beside a library's own files, and not
+// into each of them, so that the build cache keeps them.
+#undef ICFFI_LINKS_RUNTIME
 #include "exports.h"
 #include "launch.h"
 

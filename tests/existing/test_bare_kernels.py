@@ -1,9 +1,11 @@
 """Kernels with no wrapper."""
 
 import ctypes
+import gc
 import inspect
 import pickle
 import shutil
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -199,6 +201,17 @@ def test_a_texture_object_passes_as_its_handle(cpu_lib):
         cpu_lib.echo(out, icffi.zeros(1), grid=1, block=1)
 
 
+def test_a_pipeline_keeps_its_texture_through_a_rebind(cpu_lib):
+    first, second = np.zeros((2, 1), "uint64")
+    texture = type("TextureObject", (), {"ptr": 3})()
+    step, alive = cpu_lib.echo.bind(first, texture, grid=1, block=1), weakref.ref(texture)
+    del texture
+    step.rebind(first, second)
+    gc.collect()
+    step()
+    assert (alive() is not None, second[0]) == (True, 3)
+
+
 @pytest.mark.gpu
 def test_a_kernel_samples_cupys_texture(cupy):
     from cupy.cuda import runtime, texture
@@ -316,3 +329,31 @@ def test_a_file_for_another_target_leaves_its_kernels_absent(on_cpu):
     for kernel in (lib.k, lib["t<1>"]):
         with pytest.raises(icffi.LoadError, match=r"ICFFI_ONLY\(sm_90\)"):
             kernel(threads=1)
+
+
+def test_a_programs_main_need_not_link(on_cpu):
+    text = "int reference(); int main() { return reference(); }\n__global__ void k() {}"
+    assert [icffi.load_source(text, target=each).names for each in ("cpu", "cuda")] == [["k"], ["k"]]
+
+
+def test_a_source_for_nvrtc_may_define_its_own_integers(on_cpu):
+    text = "typedef unsigned long long uint64_t;\n__global__ void k(uint64_t* x, uint64_t by) { *x += by; }"
+    x = np.ones(1, "uint64")
+    icffi.load_source(text).k(x, 2**63, grid=1, block=1)
+    assert (x[0], icffi.load_source(text, target="cuda").names) == (2**63 + 1, ["k"])
+
+
+def test_two_functions_under_one_name_are_not_mistaken_for_one(on_cpu):
+    text = "#include <icffi.h>\ntemplate <int> __global__ void t() {}\n"
+    text += "ICFFI_EXPORT(v, t<1>) ICFFI_EXPORT(v, t<2>)"
+    with pytest.raises(icffi.LoadError, match="several functions have that name"):
+        icffi.load_source(text).v(threads=1)
+
+
+def test_a_wrappers_type_wins_over_a_bare_kernels(on_cpu, tmp_path):
+    (tmp_path / "a.cu").write_text("namespace a { enum class Mode { slow }; __global__ void k(Mode) {} }")
+    (tmp_path / "b.cu").write_text(
+        "#include <icffi.h>\nenum class Mode { fast };\n"
+        "ICFFI_KERNEL(w)(icffi::LaunchParams, Mode) { return {}; }"
+    )
+    assert icffi.load(tmp_path).types.Mode.fast == 0

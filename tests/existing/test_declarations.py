@@ -43,6 +43,11 @@ def test_other_declarations_hide_nothing_and_add_nothing(before):
         ),
         ("__global__ void k(const __attribute__((grid_constant)) P p) {}", "k", "const P p"),
         ("template <int N = (2 > 1)> __global__ enable_if_t<f(N)> k(A<N, 2> a) {}", "k", "A < N , 2 > a"),
+        (
+            "__global__ void k(A<B<1>> a[8 >> 1], float e = 1e-5f + .5, int c = L'c' || 0) {}",
+            "k",
+            "A < B < 1 >> a [ 8 >> 1 ] , float e = 1e-5f + .5 , int c = L'c' || 0",
+        ),
         ("__global__ auto k(int a) -> void {}", "k", "int a"),
     ],
 )
@@ -61,6 +66,16 @@ def test_variables():
     """
     found = [(each.name, each.space[0], each.is_extern) for each in scan(text).variables]
     assert found == [*zip("abcdefg", "cccdmdd", [False] * 6 + [True], strict=True)]
+
+
+def test_state_that_cannot_be_exported():
+    text = """
+        template <class T> __device__ T a; __device__ int (*b)[4]; __constant__ void (*no)();
+        __device__ int next() { static int c; static const int no = 1; static __shared__ int no[2]; }
+        struct S { static __device__ int f() { static __attribute__((device)) float d[2]; } };
+        int host() { static int no; }
+    """
+    assert scan(text).other_variables == [*"abcd"]
 
 
 WORDS = (

@@ -1,6 +1,7 @@
 """<<<>>> and the runtime's launch functions take the cached-graph route, and behave as plain launches do."""
 
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -31,7 +32,10 @@ def test_the_linker_sends_every_launch_and_copy_through_icffi(flags):
     library = cached_build(SOURCE, target="cuda", flags=flags)
     code = subprocess.check_output(["objdump", "--disassemble=icffi_copy", library], text=True)
     calls = {line.rpartition("<")[2][:-1] for line in code.splitlines() if "call" in line or "jmp" in line}
-    assert {each.partition("_pt")[0] for each in calls if "cudaMem" in each} == {
+    assert {each.partition("_pt")[0] for each in calls if re.search("cuda(Mem|Malloc|Free)", each)} == {
+        "__wrap_cudaFreeAsync",
+        "__wrap_cudaMallocAsync",
+        "__wrap_cudaMemset",
         "__wrap_cudaMemcpy",
         "__wrap_cudaMemcpyAsync",
         "__wrap_cudaMemsetAsync",
@@ -97,7 +101,7 @@ def test_cubs_launches_take_the_route(lib):
 
 
 @on_gpu
-@pytest.mark.parametrize("how", ["launch", "async", "blocking", "through_host"])
+@pytest.mark.parametrize("how", ["launch", "async", "blocking", "through_host", "pooled"])
 def test_work_on_the_default_stream_is_ordered_with_the_callers(lib, torch, how):
     x, y = torch.ones(1, device="cuda"), torch.zeros(1, device="cuda")
     lib.copy(how, x.add_(0), y), torch.cuda._sleep(1)
@@ -113,7 +117,7 @@ def test_work_on_the_default_stream_is_ordered_with_the_callers(lib, torch, how)
 
 
 @on_gpu
-@pytest.mark.parametrize("how", ["launch", "async"])
+@pytest.mark.parametrize("how", ["launch", "async", "blocking", "pooled"])
 def test_work_on_the_default_stream_joins_the_callers_capture(lib, torch, how):
     x, y, graph = torch.ones(1, device="cuda"), torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -128,8 +132,8 @@ def test_work_on_the_default_stream_joins_the_callers_capture(lib, torch, how):
 
 
 @on_gpu
-@pytest.mark.parametrize("how", ["blocking", "through_host"])
-def test_a_blocking_copy_is_refused_in_a_capture_even_if_the_wrapper_ignores_that(lib, how):
+def test_a_host_copy_is_refused_in_a_capture_even_if_the_wrapper_ignores_that(lib):
+    how = "through_host"
     x, y = icffi.empty(1).fill(1), icffi.zeros(1)
     with pytest.raises(icffi.ArgumentValueError, match="cudaMemcpy on the default stream cannot be part of"):
         lib.copy.bind(how, x, y)

@@ -149,7 +149,8 @@ def test_a_read_follows_kernels_on_any_stream(fresh):
     assert fresh.globals.hits == 100 * 32 * 9
 
 
-def test_assignments_are_recorded_in_a_pipeline(fresh):
+def test_assignments_are_recorded_in_a_pipeline(fresh, copied):
+    fresh = copied(fresh)
     first, second = np.zeros((2, 1), "float32")
     with icffi.Pipeline() as pipe:
         for out, value in ((first, 1), (second, 2)):
@@ -215,3 +216,55 @@ def test_each_files_copy_of_a_constant_is_assigned(on_cpu, tmp_path):
     assert out.tolist() == [[3], [3]]
     with pytest.raises(icffi.ArgumentValueError, match="2 files each have their own variable own"):
         lib.globals.own = 1
+
+
+def test_both_libraries_of_one_file_share_their_constants(fresh):
+    kernel = fresh.total["float", 3]
+    icffi.load(SOURCE, host_arrays=False).globals.bias = 1
+    assert total_by(kernel) == 15
+
+
+def test_a_pickle_carries_what_was_assigned(fresh, run_python, tmp_path):
+    fresh.globals.bias = 2
+    (tmp_path / "kernels").write_bytes(pickle.dumps((fresh, fresh.total["float", 3])))
+    fresh.globals.bias = 1
+    script = f"""
+import numpy as np, pickle
+lib, total = pickle.load(open({str(tmp_path / "kernels")!r}, "rb"))
+total(np.ones(4, "float32"), out := np.zeros(1, "float32"), 4, grid=1, block=1)
+print(lib.globals.bias, out[0])
+"""
+    assert run_python(script).stdout.split() == ["2.0", "18.0"]
+    assert pickle.loads((tmp_path / "kernels").read_bytes())[0].globals.bias == 1
+
+
+STATE = """
+template <class T> __device__ T kept;
+__constant__ int gain, other;
+void set_gain(int value) { cudaMemcpyToSymbol(gain, &value, 4); }
+template <class T> __global__ void keeps(T* out) { *out = kept<T>; }
+template <class T> __global__ void gains(T* out) { *out = gain; }
+template <class T> __global__ void mixed(T* out) { *out = 1; }
+__global__ void mixed(char* out) { *out = 2; }
+template <int> static __global__ void hidden() {}
+"""
+
+
+def test_no_instance_is_built_with_its_own_copy_of_some_state(on_cpu, tmp_path):
+    (tmp_path / "a.cu").write_text(STATE)
+    lib, out = icffi.load(tmp_path), np.zeros(1, "int32")
+    with pytest.raises(icffi.LoadError, match="may use the variable kept"):
+        lib.keeps["int"]
+    with pytest.raises(icffi.LoadError, match=r"ICFFI_EXPORT\(name, hidden<\.\.\.>\)"):
+        lib.hidden[1]
+    lib["mixed<int>"](out, **ONE)
+    assert out[0] == 1
+    assert lib.gains["int"]  # Nothing can call set_gain.
+    with icffi.Pipeline():
+        lib.globals.other = 1
+    with pytest.raises(icffi.LoadError, match="may use the variable other"):
+        lib.gains["float"]
+
+    (tmp_path / "b.cu").write_text("#include <icffi.h>\nICFFI_KERNEL(w)(icffi::LaunchParams) { return {}; }")
+    with pytest.raises(icffi.LoadError, match="may use the variable gain"):
+        icffi.load(tmp_path).gains["int"]

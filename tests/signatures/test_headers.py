@@ -417,7 +417,7 @@ def test_other_targets_build_for_debugging(other):
 
 def test_a_generic_that_a_build_leaves_out_is_absent():
     code = "ICFFI_GENERIC(norm, (T, float))(LaunchParams) {}"
-    assert "ICFFI_ABSENT(norm, " in only.stub(code, ["cuda"], "cpu", [])
+    assert '"absent", "norm", ' in only.stub(code, ["cuda"], "cpu", [])
 
 
 def test_a_plain_nvcc_build_shares_no_state(tmp_path):

@@ -175,7 +175,7 @@ def test_eight_cold_processes_compile_once_and_a_warm_one_imports_little(cache, 
     warm, *modules = start(program, source).communicate()[0].split()
     slow = {"filelock", "subprocess", "concurrent", "dataclasses", "tempfile", "shutil", "tomllib", "hashlib"}
     assert (warm, slow & set(modules)) == (library, set())
-    assert (tmp_path / "compiles").read_text() == "\n"
+    assert (tmp_path / "compiles").read_text() == "\n" * 3  # the file's scan and compile, and the runtime
 
 
 def test_a_build_succeeds_after_one_was_killed(cache, tmp_path, monkeypatch):

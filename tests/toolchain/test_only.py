@@ -47,8 +47,8 @@ def test_only_real_code_counts(tmp_path):
     reason = "its source has ICFFI_ONLY(sm_90a, cpu) and this library was built for hip (gfx90a)"
     assert only.stub(code, ["sm_90a", "cpu"], "hip", ["gfx90a"]).splitlines() == [
         "#include <icffi.h>",
-        f'ICFFI_ABSENT(one, "{reason}");',
-        f'ICFFI_ABSENT(all, "{reason}");',
+        f'ICFFI_NOTE_("absent", "one", "{reason}")',
+        f'ICFFI_NOTE_("absent", "all", "{reason}")',
     ]
 
 

@@ -39,7 +39,7 @@ def project(tmp_path):
 @pytest.mark.parametrize("text", [CONFIG, "\ufeff" + CONFIG.replace("\n", "\r\n")], ids=["clean", "windows"])
 def test_every_key(project, text):
     write(project / "icffi.toml", text)
-    sources, target, settings, _ = resolve(project, {})
+    sources, target, settings, *_ = resolve(project, {})
     assert (sources, target) == ((f"{project}/src/a.cu", f"{project}/src/deep/b.cu"), "cuda")
     assert settings == Settings(
         arch=("sm_80", "gfx90a"),

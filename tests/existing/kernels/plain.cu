@@ -75,6 +75,10 @@ __global__ void echo(unsigned long long* out, unsigned long long texture) { *out
 
 __global__ void nothing(void) {}
 
+__global__ void with_defaults(float out[4 >> 1], float small = 1e-5f, float half = .5f) {
+  *out = small + half;
+}
+
 __global__ void rows(int, float** table) { table[0][0] = 1; }
 
 static __global__ void helper() {}

@@ -66,7 +66,7 @@ ICFFI_KERNEL(sum)(LaunchParams p, In<int> x, Out<int> total, Out<char> room) {
 
 __global__ void copy_kernel(const float* x, float* y) { *y += *x; }
 
-enum class Copy { launch, async, blocking, through_host };
+enum class Copy { launch, async, blocking, through_host, pooled };
 
 // Each forgets p.stream.
 ICFFI_KERNEL(copy)(LaunchParams, Copy how, In<float> x, Out<float> y) {
@@ -78,6 +78,13 @@ ICFFI_KERNEL(copy)(LaunchParams, Copy how, In<float> x, Out<float> y) {
     cudaMemcpyAsync(y.ptr, x.ptr, 4, cudaMemcpyDeviceToDevice);
   } else if (how == Copy::blocking) {
     cudaMemcpy(y.ptr, x.ptr, 4, cudaMemcpyDeviceToDevice);
+  } else if (how == Copy::pooled) {
+    float* between;
+    cudaMallocAsync(&between, 4, 0);
+    cudaMemset(between, 0, 4);
+    copy_kernel<<<1, 1>>>(x.ptr, between);
+    cudaMemcpyAsync(y.ptr, between, 4, cudaMemcpyDeviceToDevice);
+    cudaFreeAsync(between, 0);
   } else {
     cudaMemcpy(&value, x.ptr, 4, cudaMemcpyDeviceToHost);
     cudaMemcpy(y.ptr, &value, 4, cudaMemcpyHostToDevice);
