@@ -114,7 +114,7 @@ class Wrapper:
 
 
 class Lasting:
-    """Keeps an object for a call's duplicates too. What a refilled slot kept must go with the old argument."""
+    """Keeps an object for a call's duplicates too. What an array's slot kept goes with that array."""
 
     def __init__(self, value: Any) -> None:
         self.value = value

@@ -20,7 +20,13 @@ from icffi.launch.python_types import reader_for
 from icffi.launch.shape_match import Matcher
 from icffi.launch.slots import SlotMaker
 from icffi.runtime import dlpack
-from icffi.runtime.array import DeviceArray, device_variable, from_dlpack, is_being_recorded, wait_for_every_kernel
+from icffi.runtime.array import (
+    DeviceArray,
+    device_variable,
+    from_dlpack,
+    is_being_recorded,
+    wait_for_every_kernel,
+)
 from icffi.runtime.backend import KINDS
 from icffi.runtime.stream import Stream, pick_stream
 
