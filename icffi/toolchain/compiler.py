@@ -58,6 +58,7 @@ class Compiler(ABC):
 
     path: Path  # the program
     variables: tuple[str, ...] = ()  # of the environment, which steer it as HOST_ENVIRONMENT does
+    links_runtime = False  # whether it leaves runtime.cpp's code out of each file that includes icffi.h
 
     def architectures(self, requested: Sequence[str]) -> tuple[str, ...]:
         """What to build for, given the user's list, which may be empty.

@@ -83,6 +83,7 @@ def _ccbin(settings: Settings) -> str | None:
 
 
 class Nvcc(Compiler):
+    links_runtime = True
     variables = (
         "NVCC_PREPEND_FLAGS",
         "NVCC_APPEND_FLAGS",

@@ -144,7 +144,7 @@ class Build:
     def _all_objects(self, sources: Sequence[str], name: str) -> dict[str, Product]:
         """With those of icffi's own sources that they turn out to need."""
         # Compiling the runtime beside those files, and not after them, takes a third off a first build.
-        is_likely = self._request.target == "cuda" or any(
+        is_likely = self._compiler.links_runtime or any(
             is_cuda(each) and bare.likely_needs_runtime(only.read_code(each)) for each in sources
         )
         made = self._objects([*sources, *([bare.RUNTIME] if is_likely else [])], name)

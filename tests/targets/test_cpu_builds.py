@@ -20,7 +20,7 @@ UNSUPPORTED = {
     "form of __shared__": "__global__ void k() {\n  __shared__ int x = 0;\n}",
     "48 KiB": "__global__ void k() {\n  __shared__ char x[49153];\n}",
     "__cvta_generic_to_shared": "__global__ void k(size_t* x) {\n  *x = __cvta_generic_to_shared(x);\n}",
-    "cudaGraphCreate": 'extern "C" void f(cudaGraph_t* graph) {\n  cudaGraphCreate(graph, 0);\n}',
+    "cudaGraphCreate": "__attribute__((constructor)) void f() {\n  cudaGraphCreate(0, 0);\n}",
 }
 
 
