@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from icffi.abi.record import ARCHITECTURE_PREFIXES, Entry, Record
+from icffi.abi.record import ARCHITECTURE_PREFIXES, Callee, Record
 from icffi.abi.rivals import may_take_calls
-from icffi.abi.shape_changes import ArrayPair, Comparison, shape_of
+from icffi.abi.shape_changes import ArrayPair, ShapeComparison, shape_of
 from icffi.abi.signature import Field, Parameter, Signature, Type, default_text
 
 Slot: TypeAlias = Parameter | Field
@@ -71,7 +71,7 @@ def _takeovers(name: str, old: Record, new: Record, gains: dict[str, set[str]]) 
                 has_overtaken = comes_first and old_places[member] > old_places[rival]
                 if not has_overtaken and gains.get(member, set()) <= gains.get(rival, set()):
                     continue
-            ours, theirs = (new.get(each, Entry()).signature for each in (member, rival))
+            ours, theirs = (new.get(each, Callee()).signature for each in (member, rival))
             if ours is None or theirs is None:
                 yield Change(
                     "unchecked", name, f"{member} may take calls from {rival}; check a build of both"
@@ -80,7 +80,7 @@ def _takeovers(name: str, old: Record, new: Record, gains: dict[str, set[str]]) 
                 yield _change(True, name, f"{member} may take over calls that went to {rival}")
 
 
-def _entry(name: str, old: Entry, new: Entry, record: Record) -> Iterator[Change]:
+def _entry(name: str, old: Callee, new: Callee, record: Record) -> Iterator[Change]:
     was, now = ", ".join(old.only) or "every target", ", ".join(new.only) or "every target"
     if was != now:
         kept = not new.only or (old.only and all(_is_covered(word, new.only) for word in old.only))
@@ -115,7 +115,7 @@ def _keeps_members(old: Sequence[str], new: Sequence[str], record: Record) -> bo
 
     But a generic lists its combinations in an order of its own, so its members are judged pair by pair.
     """
-    signatures = (record.get(member, Entry()).signature for member in new)
+    signatures = (record.get(member, Callee()).signature for member in new)
     is_generic = all(each is not None and not each.is_exported for each in signatures)
     return set(old) <= set(new) if is_generic else new[: len(old)] == old
 
@@ -184,11 +184,11 @@ def _shapes(name: str, pairs: Sequence[ArrayPair]) -> Iterator[Change]:
         return
     was = ", ".join(f'{each.label} "{shape_of(each.old)}"' for each in changed)
     now = ", ".join(f'{each.label} "{shape_of(each.new)}"' for each in changed)
-    comparison = Comparison(pairs)
+    comparison = ShapeComparison(pairs)
     if not comparison.admits_all:
         yield _change(True, name, f"may refuse shapes that it took, from {was} to {now}")
         return
-    if not Comparison([each.swapped() for each in pairs]).admits_all:
+    if not ShapeComparison([each.swapped() for each in pairs]).admits_all:
         yield _change(False, name, f"admits more shapes, from {was} to {now}")
     for pair in pairs:
         if pair.old.is_new_array and not comparison.keeps_result(pair):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from icffi.abi.compare import compare
 from icffi.abi.description import Description
 from icffi.abi.mirror import ABI_VERSION
-from icffi.abi.record import Entry, Record, record_of
+from icffi.abi.record import Callee, Record, record_of
 from icffi.abi.signature import MOST_DEPTH, MOST_PARAMETERS, Field, Parameter, Signature, Type
 from icffi.abi.type_text import read_type
 from icffi.errors import AbiError, LoadError
@@ -29,7 +29,7 @@ class _Writer:
         self.format = 1  # the oldest that can hold what is written, so that an older icffi can read it
         self._keys: dict[int, str] = {}
 
-    def entry(self, entry: Entry) -> dict[str, Any]:
+    def entry(self, entry: Callee) -> dict[str, Any]:
         node: dict[str, Any] = {"only": list(entry.only)} if entry.only else {}
         if entry.signature is not None:
             if not entry.signature.is_exported:
@@ -142,7 +142,7 @@ class _Reader:
         self._nodes = types
         self._types: dict[str, Type] = {}
 
-    def entry(self, name: str, node: Any) -> Entry:
+    def entry(self, name: str, node: Any) -> Callee:
         where = f"kernels.{name}"
         node = _object(node, where, {}, only=list, exported=bool, parameters=list, overloads=list)
         if "parameters" in node and "overloads" in node:
@@ -152,7 +152,7 @@ class _Reader:
             for key in ("only", "overloads")
         )
         if "parameters" not in node:
-            return Entry(only, None, overloads if "overloads" in node else None)
+            return Callee(only, None, overloads if "overloads" in node else None)
         if (count := len(node["parameters"])) > MOST_PARAMETERS:
             raise ValueError(f"{where} has {count} parameters, past the limit of {MOST_PARAMETERS}")
         parameters = tuple(
@@ -161,7 +161,7 @@ class _Reader:
             )
             for slot, type_, digits in self._slots(node["parameters"], f"{where}.parameters", 0)
         )
-        return Entry(only, Signature(name, parameters, is_exported=node.get("exported", True)))
+        return Callee(only, Signature(name, parameters, is_exported=node.get("exported", True)))
 
     def _slots(
         self, nodes: list[Any], where: str, depth: int

@@ -15,7 +15,7 @@ from icffi.abi.signature import Signature, Type, without_anonymous_namespaces
 ARCHITECTURE_PREFIXES = {"cuda": "sm_", "hip": "gfx"}
 
 
-class Entry(NamedTuple):
+class Callee(NamedTuple):
     """A kernel or an overload set. One that its build left out has neither a signature nor members."""
 
     only: tuple[str, ...] = ()  # the targets and architectures that have it; empty for all
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
         return self.signature is not None or self.overloads is not None
 
 
-Record: TypeAlias = dict[str, Entry]
+Record: TypeAlias = dict[str, Callee]
 
 
 def _only(files: set[tuple[str, ...]]) -> tuple[str, ...]:
@@ -80,11 +80,11 @@ def record_of(description: Description, earlier: Record | None = None) -> Record
     Such a kernel may still exist: a file that is left out hides the names that its macros would have made.
     """
     record = {
-        name: Entry(entry.only)
+        name: Callee(entry.only)
         for name, entry in (earlier or {}).items()
         if entry.only and not any(_admits(word, description) for word in entry.only)
     }
-    record |= {name: Entry(_only(files)) for name, files in description.all_limits.items()}
+    record |= {name: Callee(_only(files)) for name, files in description.all_limits.items()}
     known: dict[Type, Type] = {}
     for name in description.kernel_names:
         whole = description.signature(name)

@@ -62,7 +62,7 @@ def _sizes(shape: Shape, serials: Iterator[int]) -> list[_Size]:
     return sizes
 
 
-class Comparison:
+class ShapeComparison:
     """`admits_all` says whether every old call still matches."""
 
     def __init__(self, pairs: Sequence[ArrayPair]) -> None:

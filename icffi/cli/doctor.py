@@ -18,11 +18,11 @@ def _compiler(target: str) -> str:
 
 
 def _driver() -> str:
-    from icffi.runtime import backend
+    from icffi.runtime import backend, targets
 
     if not backend.has_driver():
         return "none: kernels can be built and verified here, and run on the cpu target"
-    version = backend.driver_version()
+    version = targets.driver_version()
     return f"supports CUDA {version // 1000}.{version % 1000 // 10}"
 
 

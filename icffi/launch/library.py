@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from icffi.abi import instances
 from icffi.abi.description import as_python_reads
-from icffi.abi.shared_object import SharedObject
+from icffi.abi.shared_object import SharedObject, open_library
 from icffi.errors import LoadError, UnknownKernelError
+from icffi.launch.library_files import map_file
 
 if TYPE_CHECKING:
     from icffi.launch.kernel import Kernel
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from icffi.launch.variables import Globals, Variables
     from icffi.toolchain.options import Request
 
-_RUN = os.urandom(8).hex()
+_libraries: dict[tuple[SharedObject, bool], Library] = {}
 
 
 class AbsentKernel:
@@ -100,8 +101,9 @@ class Library:
     def _has_built(self, instance: str) -> bool:
         return instance in self._kernels or instance in self._present or instance in self._absent
 
-    def _adopt(self, other: Library, names: Sequence[str]) -> None:
+    def _adopt(self, path: Path, names: Sequence[str]) -> None:
         """Takes in template instances that were built after this library."""
+        other = library_of(open_library(path), self._takes_host_arrays)
         self._variables.adopt(other._shared_object)
         for name in names:
             self._kernels.setdefault(name, other[name])
@@ -182,18 +184,11 @@ class Library:
         shown = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
         return f"<icffi.Library for {self.target}: {shown or 'no kernels'}>"
 
-    def __reduce__(self) -> Any:
-        """By content, so that a worker needs neither the sources nor a compiler."""
-        from icffi.launch.loading import content_of, load_bytes
 
-        values = self._variables.assigned_values() if self.description.variables else None
-        state = (_process(), values) if values else None
-        return load_bytes, (content_of(self, self._takes_host_arrays), self._takes_host_arrays), state
-
-    def __setstate__(self, state: tuple[tuple[str, int], dict[str, bytes]]) -> None:
-        if state[0] != _process():  # In its own process, it is the same library, with newer values.
-            self._variables.restore(state[1])
-
-
-def _process() -> tuple[str, int]:
-    return _RUN, os.getpid()
+def library_of(shared_object: SharedObject, takes_host_arrays: bool) -> Library:
+    """The same one each time."""
+    key = shared_object, takes_host_arrays
+    if key not in _libraries:
+        map_file(shared_object)
+        _libraries.setdefault(key, Library(*key))
+    return _libraries[key]

@@ -38,10 +38,10 @@ from icffi.abi import dtypes
 from icffi.abi.scalars import shown
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.launch import allocators
-from icffi.runtime.backend import runtime_of
 from icffi.runtime.current_streams import ExchangeStream, current_stream_of
 from icffi.runtime.dlpack import is_immutable, kind_of, no_memory, refuse_mask
 from icffi.runtime.stream import handle_of
+from icffi.runtime.targets import runtime_of
 from icffi.runtime.torch_state import state_for
 from icffi.runtime.tracing import refuse_torch_tracing
 from icffi.runtime.work import Framework, Use

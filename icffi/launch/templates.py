@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from icffi.abi import instances
@@ -66,8 +67,7 @@ class KernelTemplate:
             self.watch(self._watcher)
         return kernels
 
-    def _built(self, names: Sequence[str]) -> Library:
-        from icffi.launch.loading import load
+    def _built(self, names: Sequence[str]) -> Path:
         from icffi.toolchain.builder import library_for
 
         request = self._request_for(names)
@@ -77,10 +77,9 @@ class KernelTemplate:
             )
         source_id = self.library.description.templates[self.__name__][0].source_id
         try:
-            path = library_for(request._replace(instances=(source_id, tuple(names))))
+            return library_for(request._replace(instances=(source_id, tuple(names))))
         except BuildError as error:
             raise BuildError(_relevant_lines(str(error), names)) from None
-        return load(path, host_arrays=self.library._takes_host_arrays)
 
     def _request_for(self, names: Sequence[str]) -> Request:
         """Refuses what would not behave as an instance that is built with the library does."""

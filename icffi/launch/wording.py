@@ -185,8 +185,8 @@ def explainer(library: SharedObject, signature: Signature) -> Callable[[int, int
 
 
 def _built_for(library: SharedObject, signature: Signature, index: int) -> str:
-    from icffi.runtime.backend import driver_version
     from icffi.runtime.device import Device
+    from icffi.runtime.targets import driver_version
 
     def version(number: int | None) -> str:
         return f"{number // 1000}.{number % 1000 // 10}" if number else "?"

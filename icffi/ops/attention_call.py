@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
-from icffi.ops.calls import Call, pair_of
+from icffi.ops.calls import OpCall, pair_of
 from icffi.ops.frameworks import E4M3, HALVES, half_name
 from icffi.ops.layouts import Shape, broadcast_shape
 from icffi.ops.operands import Operand
@@ -21,7 +21,7 @@ DENSE, PACKED, PAGED = (
 
 class Attention:
     def __init__(self, q: Any, q_axes: tuple[str, ...]) -> None:
-        self.call = Call()
+        self.call = OpCall()
         self.q = self.call.input("q", q)
         if self.q.dtype not in (*HALVES, E4M3):
             raise ArgumentTypeError(f"takes {', '.join(HALVES)}, {E4M3}; got {self.q.dtype}")

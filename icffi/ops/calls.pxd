@@ -4,7 +4,7 @@ from icffi.ops.operands cimport Operand
 from icffi.ops.replays cimport Recorder
 
 @cython.final
-cdef class Call:
+cdef class OpCall:
     cdef Operand lead
     cdef Recorder recorder
     cdef list inputs, outputs, deliveries

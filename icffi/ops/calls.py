@@ -19,7 +19,7 @@ from icffi.ops.replays import Recorder
 from icffi.runtime.backend import TARGETS
 
 
-class Call:
+class OpCall:
     """The first input on a device leads, else the first input: results are of its kind and lie beside it."""
 
     if TYPE_CHECKING:

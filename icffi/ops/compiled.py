@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from icffi.interop import forms
-from icffi.ops.entry import OPS
+from icffi.ops.registry import OPS
 
 _definitions = torch.library.Library("icffi_ops", "FRAGMENT")
 _defined: set[str] = set()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from icffi.errors import ArgumentValueError
-from icffi.ops.calls import Call
+from icffi.ops.calls import OpCall
 from icffi.ops.entry import Array, op
 from icffi.ops.frameworks import FAKE_TORCH
 from icffi.ops.layouts import Shape, check_count, layout_of
@@ -88,7 +88,7 @@ def _conv(
     tf32: bool,
     out: Any,
 ) -> Array:
-    call = Call()
+    call = OpCall()
     images = call.input("x", x)
     filters = call.input("weight", weight, images)
     shape, dtype = images.shape, images.dtype

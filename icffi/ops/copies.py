@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from icffi.ops.calls import Call
+from icffi.ops.calls import OpCall
 from icffi.ops.entry import Array, op
 from icffi.ops.layouts import checked_axis
 
@@ -10,7 +10,7 @@ from icffi.ops.layouts import checked_axis
 @op
 def transpose(x: Array, axis0: int = -2, axis1: int = -1, *, out: Array | None = None) -> Array:
     """A contiguous copy with two axes swapped."""
-    call = Call()
+    call = OpCall()
     source = call.input("x", x)
     one, other = checked_axis(axis0, source.shape), checked_axis(axis1, source.shape)
     order = tuple({one: other, other: one}.get(axis, axis) for axis in range(len(source.shape)))
@@ -21,7 +21,7 @@ def transpose(x: Array, axis0: int = -2, axis1: int = -1, *, out: Array | None =
 @op
 def contiguous(x: Array, *, out: Array | None = None) -> Array:
     """A copy in C order, even of an array that already is."""
-    call = Call()
+    call = OpCall()
     source = call.input("x", x)
     call.copy(source, call.output(out, source.shape, source.dtype, True))
     return call.finish()

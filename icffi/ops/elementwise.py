@@ -10,7 +10,7 @@ import numpy as np
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.launch.readers import is_instance_of
-from icffi.ops.calls import Call
+from icffi.ops.calls import OpCall
 from icffi.ops.entry import Array, P, R, op
 from icffi.ops.layouts import broadcast_shape
 from icffi.ops.shortcuts import FOR_INTEGERS, Alike
@@ -27,7 +27,7 @@ def _check_dtype(which: str, dtype: str) -> None:
 
 
 def _arithmetic(which: str, a: Any, b: Any, out: Array | None) -> Array:
-    call = Call()
+    call = OpCall()
     left = None if _is_number(a) else call.input("a", a)
     right = None if _is_number(b) else call.input("b", b, left)
     first = left or right
@@ -46,7 +46,7 @@ def _arithmetic(which: str, a: Any, b: Any, out: Array | None) -> Array:
 
 
 def _activation(which: str, x: Array, out: Array | None) -> Array:
-    call = Call()
+    call = OpCall()
     source = call.input("x", x)
     _check_dtype(which, source.dtype)
     result = call.output(out, source.shape, source.dtype, True)

@@ -8,14 +8,13 @@ from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError
+from icffi.ops.registry import OPS
 from icffi.ops.replays import call_op
 
 Array = Any  # NumPy, torch, CuPy, JAX or icffi.DeviceArray
 Shortcut = Callable[[tuple[Any, ...], Any], Any]
 P = ParamSpec("P")
 R = TypeVar("R")
-
-OPS: dict[str, Callable[..., Any]] = {}
 
 
 def op(function: Callable[P, R], shortcut: Shortcut | None = None) -> Callable[P, R]:

@@ -47,7 +47,7 @@ def _name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
-class Framework:
+class ArrayMaker:
     """Any array that the dispatcher reads. Results are NumPy arrays or DeviceArrays."""
 
     is_symbolic = False  # its arrays have a shape and a dtype, but no address to give
@@ -96,7 +96,7 @@ def _torch_maker(
     return lambda like: like.new_empty(shape, dtype=item)
 
 
-class Torch(Framework):
+class Torch(ArrayMaker):
     maker: Any = staticmethod(lru_cache(1024)(_torch_maker))
 
     def is_channels_last(self, array: Any) -> bool:
@@ -116,7 +116,7 @@ class FakeTorch(Torch):
         refuse_torch_tracing()
 
 
-class CuPy(Framework):
+class CuPy(ArrayMaker):
     @staticmethod
     def maker(
         shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
@@ -146,7 +146,7 @@ class Promised:
         self.value: Any = None
 
 
-class Jax(Framework):
+class Jax(ArrayMaker):
     """Kernels run through XLA, on its stream, so ops work under jax.jit too."""
 
     is_symbolic = True
@@ -171,7 +171,7 @@ class Jax(Framework):
         return array.value if type(array) is Promised else array
 
 
-class JaxOnHost(Framework):
+class JaxOnHost(ArrayMaker):
     """JAX arrays in host memory, for a GPU kernel. They are staged like NumPy's."""
 
     def result(self, array: Any, like: Any) -> Any:
@@ -179,17 +179,17 @@ class JaxOnHost(Framework):
 
 
 PLAIN, TORCH, FAKE_TORCH, CUPY, JAX, JAX_ON_HOST = (
-    Framework(),
+    ArrayMaker(),
     Torch(),
     FakeTorch(),
     CuPy(),
     Jax(),
     JaxOnHost(),
 )
-_known: dict[type, Framework] = {DeviceArray: PLAIN, np.ndarray: PLAIN}
+_known: dict[type, ArrayMaker] = {DeviceArray: PLAIN, np.ndarray: PLAIN}
 
 
-def framework_of(array: Any) -> Framework:
+def framework_of(array: Any) -> ArrayMaker:
     framework = _known.get(type(array))
     if framework is None:
         kinds = [

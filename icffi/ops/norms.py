@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from icffi.errors import ArgumentValueError
-from icffi.ops.calls import Call, pair_of
+from icffi.ops.calls import OpCall, pair_of
 from icffi.ops.entry import Array, op
 from icffi.ops.operands import Operand
 
@@ -20,7 +20,7 @@ def _rows_and_columns(x: Operand) -> tuple[int, int]:
 @op
 def softmax(x: Array, *, out: Array | None = None) -> Array:
     """exp(x) / sum(exp(x)) over the last axis. A row that is all -inf gives NaN."""
-    call = Call()
+    call = OpCall()
     source = call.input("x", x)
     sizes = _rows_and_columns(source)
     result = call.output(out, source.shape, source.dtype, True)
@@ -29,7 +29,7 @@ def softmax(x: Array, *, out: Array | None = None) -> Array:
 
 
 def _norm(is_centered: bool, x: Array, weight: Any, bias: Any, eps: float, residual: Any, out: Any) -> Any:
-    call = Call()
+    call = OpCall()
     source = call.input("x", x)
     shape, dtype, sizes = source.shape, source.dtype, _rows_and_columns(source)
     weight = call.vector("weight", weight, sizes[1], dtype, "x's columns")

@@ -33,7 +33,7 @@ class Operand:
 
     if TYPE_CHECKING:
         array: Any
-        framework: frameworks.Framework
+        framework: frameworks.ArrayMaker
         span: Any  # a view's buffer, once it has been asked for
         shape: Shape
         size: int
@@ -155,7 +155,7 @@ def read_operand(array: Any, writes: bool) -> Operand:
     return operand
 
 
-def symbolic_operand(array: Any, framework: frameworks.Framework, kind: int) -> Operand:
+def symbolic_operand(array: Any, framework: frameworks.ArrayMaker, kind: int) -> Operand:
     operand = cython.declare(Operand, Operand.__new__(Operand))
     operand.array, operand.framework, operand.kind = array, framework, kind
     operand.shape, operand.size = tuple(array.shape), math.prod(array.shape)

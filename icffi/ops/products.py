@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, Literal
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
-from icffi.ops.calls import Call, pair_of
+from icffi.ops.calls import OpCall, pair_of
 from icffi.ops.entry import Array, op, op_with
 from icffi.ops.frameworks import E4M3, half_name
 from icffi.ops.layouts import Shape, broadcast_shape
@@ -55,7 +55,7 @@ def matmul(
     out: Array | None = None,
 ) -> Array:
     """activation(a @ b + bias), summed in float32. `tf32` lets float32 operands be rounded to 11 bits."""
-    call = Call()
+    call = OpCall()
     left = call.input("a", a)
     right = call.input("b", b, left)
     batch, m, n, k, shape = _sizes(left.shape, right.shape)
@@ -101,7 +101,7 @@ def scaled_matmul(
 
     With `a, scale_a = quantize(x, ...)` and `w, scale_w = quantize(weight, ...)`, pass `w.T` and `scale_w.T`.
     """
-    call = Call()
+    call = OpCall()
     left, right = call.input("a", a), call.input("b", b)
     if (left.dtype, right.dtype) != (E4M3, E4M3):
         raise ArgumentTypeError(f"a and b must be {E4M3}, got {left.dtype} and {right.dtype}")
@@ -144,7 +144,7 @@ def scaled_matmul(
 @op
 def matmul_quantize(a: Array, b: Array, *, out: Any = None) -> tuple[Array, Array]:
     """(codes, scales) for bfloat16 a[..., M, K] @ b[K, N]: each product in e4m3, and its amax / 448."""
-    call = Call()
+    call = OpCall()
     left = call.input("a", a)
     right = call.input("b", b, left)
     batch, m, n, k, shape = _sizes_for_one_b(left.shape, right.shape)

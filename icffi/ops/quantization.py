@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, Literal
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError
-from icffi.ops.calls import Call, pair_of
+from icffi.ops.calls import OpCall, pair_of
 from icffi.ops.entry import Array, op
 from icffi.ops.frameworks import PAIRS, dtype_name
 from icffi.ops.layouts import Shape
@@ -66,7 +66,7 @@ def _scaled(scaling: str, codes: str, shape: Shape) -> tuple[dict[str, Any], Sha
 @op
 def cast(x: Array, dtype: Any, *, x_dtype: Any = None, out: Array | None = None) -> Array:
     """Rounds once, to nearest even. `x_dtype="float4_e2m1fn_x2"` reads uint8 as pairs of fp4."""
-    call = Call()
+    call = OpCall()
     source = call.input("x", x)
     old, shape = _read(source, _FLOATS, x_dtype)
     new = _one_of(_FLOATS, "dtype", dtype_name(dtype))
@@ -83,7 +83,7 @@ def quantize(
     x: Array, scaling: Scaling = "tensor", dtype: Any = "float8_e4m3fn", *, out: Any = None
 ) -> tuple[Array, Array]:
     """(codes, scales), where x is about codes * scales and a scale is its block's amax over the format's."""
-    call = Call()
+    call = OpCall()
     source = call.input("x", x)
     name = _one_of(_CODES, "dtype", dtype_name(dtype))
     described, scales_shape, scales_dtype = _scaled(scaling, name, source.shape)
@@ -106,7 +106,7 @@ def dequantize(
     out: Array | None = None,
 ) -> Array:
     """x * scales, for what `quantize` returns. `x_dtype="float4_e2m1fn_x2"` reads uint8 as pairs of fp4."""
-    call = Call()
+    call = OpCall()
     codes, factors = call.input("x", x), call.input("scales", scales)
     name, shape = _read(codes, _CODES, x_dtype)
     described, scales_shape, scales_dtype = _scaled(scaling, name, shape)

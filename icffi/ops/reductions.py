@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-from icffi.ops.calls import Call
+from icffi.ops.calls import OpCall
 from icffi.ops.entry import Array, op
 from icffi.ops.layouts import Shape, checked_axis
 
@@ -25,7 +25,7 @@ def _memory_order(strides: Shape, first: int, last: int) -> tuple[Shape, int]:
 def _reduce(
     name: str, options: tuple[Any, ...], x: Array, axis: int | None, keepdims: bool, out: Any
 ) -> Array:
-    call = Call()
+    call = OpCall()
     source = call.input("x", x)
     shape, order = source.shape, None
     first = 0 if axis is None else checked_axis(axis, shape)

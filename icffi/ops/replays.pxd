@@ -4,7 +4,7 @@ from cpython.ref cimport PyObject
 from icffi.launch.dispatch cimport Plan
 from icffi.launch.kernel cimport Kernel
 from icffi.ops.operands cimport Operand
-from icffi.ops.signatures cimport MOST_ARRAYS, Signature
+from icffi.ops.signatures cimport MOST_ARRAYS, CallKey
 
 @cython.final
 cdef class Launch:
@@ -22,7 +22,7 @@ cdef class Replay:
     cdef list constants, questions, makers, launches, results
 
     @cython.locals(step=tuple)
-    cdef bint suits(self, Signature signature) except -1
+    cdef bint suits(self, CallKey signature) except -1
     @cython.locals(step=tuple, launch=Launch)
     cdef object run(self, list arrays)
 
@@ -47,7 +47,7 @@ cdef object _recorder, _SEEN
 cdef Py_ssize_t index_in(list arrays, array) noexcept
 @cython.locals(recorder=Recorder)
 cdef Recorder take_recorder()
-@cython.locals(signature=Signature)
+@cython.locals(signature=CallKey)
 cpdef object call_op(function, tuple args, out, dict keywords)
 @cython.locals(recorder=Recorder)
-cdef object record(key, Signature signature, function, tuple args, out, dict keywords)
+cdef object record(key, CallKey signature, function, tuple args, out, dict keywords)

@@ -22,7 +22,7 @@ from icffi.launch.dispatch import Plan
 from icffi.launch.kernel import Kernel
 from icffi.ops.frameworks import JAX, Maker, framework_of
 from icffi.ops.operands import Operand
-from icffi.ops.signatures import Signature
+from icffi.ops.signatures import CallKey
 
 MOST_SIGNATURES = 4096
 _SEEN = object()
@@ -59,7 +59,7 @@ class Replay:
         self.launches: list[Launch] = []
         self.results: list[int] = []
 
-    def suits(self, signature: Signature) -> bool:
+    def suits(self, signature: CallKey) -> bool:
         if not signature.matches(self.text, self.constants):
             return False
         for step in self.questions:  # noqa: SIM110  # A generator would need a closure.
@@ -78,7 +78,7 @@ class Replay:
 
 
 class Recorder:
-    """Is told each step by a Call. Anything that a Replay could not repeat spoils it."""
+    """Is told each step by an OpCall. Anything that a Replay could not repeat spoils it."""
 
     if TYPE_CHECKING:
         is_taken: bool
@@ -153,7 +153,7 @@ def index_in(arrays: list[Any], array: Any) -> int:
 
 
 def take_recorder() -> Recorder | None:
-    """For a new Call. An op that makes a second one is not recorded."""
+    """For a new OpCall. An op that makes a second one is not recorded."""
     recorder = cython.cast(Recorder, get_value(_recorder))
     if recorder is None:
         return None
@@ -193,7 +193,7 @@ def _eager_jax() -> Any:
 
 def record(
     key: int,
-    signature: Signature,
+    signature: CallKey,
     function: Callable[..., Any],
     args: tuple[Any, ...],
     out: Any,

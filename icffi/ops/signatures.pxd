@@ -22,7 +22,7 @@ cdef struct Range:
     size_t address, low, high
 
 @cython.final
-cdef class Signature:
+cdef class CallKey:
     cdef list arrays, constants
     cdef Py_ssize_t count
     cdef bint is_complete
@@ -44,5 +44,5 @@ cdef class Signature:
 cdef dict _sorts
 
 cdef int sort_of(value) except -1
-@cython.locals(signature=Signature)
-cdef Signature signature_of(function, tuple args, out, dict keywords)
+@cython.locals(signature=CallKey)
+cdef CallKey signature_of(function, tuple args, out, dict keywords)

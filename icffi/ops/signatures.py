@@ -46,7 +46,7 @@ _FOREIGN_ARRAYS = ("torch", "Tensor"), ("torch.nn", "Parameter"), ("cupy", "ndar
 
 @cython.freelist(2)
 @cython.cclass
-class Signature:
+class CallKey:
     """Two calls have the same words and constants only if their op would take the same steps for both."""
 
     if TYPE_CHECKING:
@@ -153,11 +153,9 @@ def sort_of(value: Any) -> int:
     return cython.cast(cython.int, sort)
 
 
-def signature_of(
-    function: Any, args: tuple[Any, ...], out: Any, keywords: dict[str, Any]
-) -> Signature | None:
+def signature_of(function: Any, args: tuple[Any, ...], out: Any, keywords: dict[str, Any]) -> CallKey | None:
     """None if it has a value that words cannot describe, or an array that is refused."""
-    signature = Signature.__new__(Signature)
+    signature = CallKey.__new__(CallKey)
     signature.arrays, signature.constants, signature.is_complete = [], [], True
     signature.add_identity(function)
     signature.add(len(args))

@@ -24,11 +24,12 @@ from cython.cimports.icffi.runtime.work import new_use
 from icffi.abi import dtypes, scalars
 from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError
 from icffi.runtime import dlpack, host_tensors, tracing
-from icffi.runtime.backend import KINDS, TARGETS, Backend, running_target, runtime_of
+from icffi.runtime.backend import KINDS, TARGETS, Backend
 from icffi.runtime.memory import FREED, Export, Memory
 from icffi.runtime.shapes import as_extents, checked_dtype, checked_shape
 from icffi.runtime.sources import Source
 from icffi.runtime.stream import Stream
+from icffi.runtime.targets import running_target, runtime_of
 from icffi.runtime.work import Use, Work
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import sys
 import zlib
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,20 +13,10 @@ from icffi.errors import StateError
 from icffi.runtime import host_claims
 from icffi.runtime.backend import CapturingBackend
 from icffi.runtime.stream import DeviceState, Stream
+from icffi.runtime.touches import Bounds, Touch
 from icffi.runtime.work import Use
 
-Bounds = tuple[int, int]  # an array's first address, and the one after its last
-
 _REMEDY = "It would run once, now, and not when the pipeline runs: move it out of the block, or use icffi.ops"
-
-
-class Touch(NamedTuple):
-    """A torch operation that has run on a tensor, before any recorded call used that."""
-
-    operation: str
-    bounds: Bounds
-    tensor: Any  # keeps the address from being reused
-    is_constant: bool  # The tensor was made from nothing, as by torch.zeros, and nothing has read it.
 
 
 def _overlap(one: Bounds, other: Bounds) -> bool:

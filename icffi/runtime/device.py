@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from icffi.runtime.backend import KINDS, TARGETS, has_driver, running_target, runtime_of
+from icffi.runtime.backend import KINDS, TARGETS, has_driver
 from icffi.runtime.host_claims import deliver_ended
 from icffi.runtime.memory import release_postponed
 from icffi.runtime.stream import DeviceState, enter_scope, free_all_spare, leave_scope, pick_stream
+from icffi.runtime.targets import running_target, runtime_of
 
 
 class Device:

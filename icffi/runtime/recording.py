@@ -15,7 +15,7 @@ from icffi.runtime.work import Use, Work
 Span = tuple[int, int]  # an array's first address, and the one after its last
 
 
-class Step(NamedTuple):
+class Recorded(NamedTuple):
     work: Work
     stream: int  # the handle that it was recorded on, which only names its branch
     after: frozenset[int]  # the steps that events made it wait for
@@ -23,7 +23,7 @@ class Step(NamedTuple):
 
 class Recording:
     def __init__(self) -> None:
-        self._steps: list[Step] = []
+        self._steps: list[Recorded] = []
         self.works: list[Work] = []
         self._streams: list[Stream] = []  # Kept alive, so that no handle names two branches.
         # The steps that each stream, and each recorded event, now stands behind.
@@ -31,7 +31,7 @@ class Recording:
 
     def add_work(self, work: Work, stream: Stream) -> None:
         work.note_layouts()
-        self._steps.append(Step(work, stream.handle, self._behind.get(stream.handle, frozenset())))
+        self._steps.append(Recorded(work, stream.handle, self._behind.get(stream.handle, frozenset())))
         self._behind[stream.handle] = frozenset([len(self.works)])
         self.works.append(work)
         self._streams.append(stream)

@@ -18,9 +18,10 @@ from cython.cimports.libc.stdlib import getenv
 from cython.cimports.libc.string import strcmp
 
 from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError, WaitTimeoutError
-from icffi.runtime.backend import KINDS, TARGETS, Backend, running_target, runtime_of
+from icffi.runtime.backend import KINDS, TARGETS, Backend
 from icffi.runtime.faults import cuda_error
 from icffi.runtime.switches import is_under_compute_sanitizer
+from icffi.runtime.targets import running_target, runtime_of
 
 if TYPE_CHECKING:
     from icffi.runtime.device import Device

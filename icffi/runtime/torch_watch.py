@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from icffi.runtime.block_watch import Bounds, Touch
 from icffi.runtime.stream import recorder
+from icffi.runtime.touches import Bounds, Touch
 
 _READ_NO_ELEMENT = {"device", "is_pinned", "is_same_size", "is_set_to", "record_stream"}
 

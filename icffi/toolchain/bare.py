@@ -12,7 +12,7 @@ from icffi.abi import instances
 from icffi.abi.dtypes import ELEMENTS
 from icffi.paths import INCLUDE
 from icffi.toolchain.cache import digest
-from icffi.toolchain.declarations import Declarations, Function, Variable, qualified, scan
+from icffi.toolchain.declarations import Declarations, DeclaredVariable, Function, qualified, scan
 from icffi.toolchain.only import has_wrappers
 from icffi.toolchain.preprocessed import chunks_of
 
@@ -141,7 +141,9 @@ def _headers_for(lines: Sequence[str], included: set[str]) -> str:
 
 
 def _variables(found: Declarations) -> Iterator[_Line]:
-    defined: dict[str, Variable] = {qualified(each): each for each in found.variables if not each.is_extern}
+    defined: dict[str, DeclaredVariable] = {
+        qualified(each): each for each in found.variables if not each.is_extern
+    }
     for name, variable in defined.items():
         macro = "ICFFI_MANAGED_" if variable.space == "managed" else "ICFFI_VARIABLE_"
         yield variable.scopes, f'{macro}({_literal(name)}, "{variable.space}", {variable.name})'

@@ -38,14 +38,14 @@ class Function(NamedTuple):
     body: str | None  # None for a declaration
 
 
-class Variable(NamedTuple):
+class DeclaredVariable(NamedTuple):
     scopes: tuple[str, ...]
     name: str
     space: str  # "constant", "device" or "managed"
     is_extern: bool
 
 
-class Export(NamedTuple):
+class ExportLine(NamedTuple):
     """One ICFFI_EXPORT."""
 
     name: str  # as a string literal
@@ -55,8 +55,8 @@ class Export(NamedTuple):
 @dataclass
 class Declarations:
     functions: list[Function] = field(default_factory=list)
-    variables: list[Variable] = field(default_factory=list)
-    exports: list[Export] = field(default_factory=list)
+    variables: list[DeclaredVariable] = field(default_factory=list)
+    exports: list[ExportLine] = field(default_factory=list)
     device_code: list[str] = field(default_factory=list)  # all that a kernel could call
     # Writable device state that cannot be exported: variable templates, function pointers and the like.
     other_variables: list[str] = field(default_factory=list)
@@ -65,7 +65,7 @@ class Declarations:
     has_wrappers: bool = False
 
 
-def qualified(declared: Function | Variable) -> str:
+def qualified(declared: Function | DeclaredVariable) -> str:
     return "::".join([*filter(None, declared.scopes), declared.name])
 
 
@@ -193,7 +193,7 @@ class _Scanner:
             each == "icffi_name_at" or each.startswith("IcffiGeneric_") for each in words
         )
         if export := _EXPORT.search(" ".join(words)) if "export_kernel" in words else None:
-            found.exports.append(Export(export["name"], export["function"]))
+            found.exports.append(ExportLine(export["name"], export["function"]))
         elif "global" in head.spaces:
             if (at := head.parameters_at) and not head.is_instance and words[at] == "(":
                 inner, name = head.name_before(at)
@@ -227,7 +227,7 @@ def _after_block(text: str, at: int) -> int:
     return len(text)
 
 
-def _variables(head: _Head, scopes: tuple[str, ...]) -> Iterator[tuple[Variable, bool]]:
+def _variables(head: _Head, scopes: tuple[str, ...]) -> Iterator[tuple[DeclaredVariable, bool]]:
     """Each with whether its name stands outside brackets. Constants are left out, since the compiler may have
     put their values into the code."""
     words = head.words
@@ -244,7 +244,7 @@ def _variables(head: _Head, scopes: tuple[str, ...]) -> Iterator[tuple[Variable,
                 name = next(filter(str.isidentifier, words[at + 2 :]), "")
             if name != "decltype" and name.isidentifier() and not is_constant:
                 is_extern = "extern" in words[:at] and "=" not in words
-                yield Variable(scopes + inner, name, space, is_extern), not is_nested
+                yield DeclaredVariable(scopes + inner, name, space, is_extern), not is_nested
         has_name &= word != ","
 
 

@@ -13,6 +13,11 @@ _DEVICES = Path("/dev")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
+def capability(arch: str) -> int:
+    """90 for sm_90 and for sm_90a."""
+    return int(arch.removeprefix("sm_").rstrip("af"))
+
+
 def _ask_driver() -> str:
     with importing("process"):
         from icffi.toolchain import process

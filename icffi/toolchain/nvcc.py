@@ -28,6 +28,7 @@ from icffi.toolchain.compiler import (
     strip_flags,
     which,
 )
+from icffi.toolchain.gpus import capability
 from icffi.toolchain.sources import is_cuda
 from icffi.toolchain.toolkit import find_nvcc
 
@@ -44,11 +45,6 @@ _FLAGS = ("-std=c++20", "-O3", "--diag-error=20044")
 # These tell the headers that `link` passes --wrap, and that runtime.cpp is linked.
 _DEFINES = ("ICFFI_WRAPS_RUNTIME", "ICFFI_LINKS_RUNTIME")
 _HERE = re.compile(r"_HERE_=(.*)")
-
-
-def capability(arch: str) -> int:
-    """90 for sm_90 and for sm_90a."""
-    return int(arch.removeprefix("sm_").rstrip("af"))
 
 
 def gencode(architectures: Sequence[str]) -> list[str]:

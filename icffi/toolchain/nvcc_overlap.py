@@ -21,7 +21,7 @@ _job_slots: dict[int, threading.Semaphore] = {}  # by their number; for all file
 os.register_at_fork(after_in_child=_job_slots.clear)  # A child lacks the threads that would give them back.
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     variables: dict[str, str]
     chains: list[list[str]]  # the host's first; independent of each other
     finish: list[str]
@@ -48,7 +48,7 @@ def preprocess_for_host(dryrun: str, work: Path) -> str:
     return ""
 
 
-def read_plan(dryrun: str) -> Plan | None:
+def read_plan(dryrun: str) -> Schedule | None:
     """None unless the steps are the usual ones. Other options and versions are left to nvcc itself."""
     variables, steps = _variables_and_steps(dryrun)
     id_files = set(re.findall(r'--module_id_file_name "([\w.]+)"', dryrun))
@@ -64,10 +64,10 @@ def read_plan(dryrun: str) -> Plan | None:
     usual = re.fullmatch(r".* -E .*\ncudafe\+\+ .*", "\n".join(host)) and all(
         re.fullmatch(r'.* -E .*\n\S*cicc"? .*\nptxas .*', "\n".join(chain)) for chain in devices.values()
     )
-    return Plan(variables, [host, *devices.values()], steps[-2:], *id_files) if usual else None
+    return Schedule(variables, [host, *devices.values()], steps[-2:], *id_files) if usual else None
 
 
-def run_plan(plan: Plan, work: Path, module_id: str) -> None:
+def run_plan(plan: Schedule, work: Path, module_id: str) -> None:
     slots = _job_slots.setdefault(job_count(), threading.Semaphore(job_count()))
 
     def run(steps: list[str]) -> None:

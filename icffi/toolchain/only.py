@@ -7,7 +7,7 @@ from pathlib import Path
 from icffi.errors import BuildError
 from icffi.toolchain.compiler import TARGETS
 from icffi.toolchain.declarations import qualified, scan
-from icffi.toolchain.nvcc import capability
+from icffi.toolchain.gpus import capability
 from icffi.toolchain.options import ARCHITECTURE, suggest
 
 _NOT_CODE = re.compile(

@@ -5,7 +5,7 @@ from abi.support import kernel, source
 
 from icffi.abi import lock
 from icffi.abi.compare import compare
-from icffi.abi.record import Entry, record_of
+from icffi.abi.record import Callee, record_of
 from icffi.abi.signature import Signature
 from icffi.testing import describe
 
@@ -241,5 +241,5 @@ def test_a_shared_type_changes_once(records):
     ],
 )
 def test_a_kernel_may_gain_targets_but_not_lose_them(old, new, verdict):
-    before, after = ({"k": Entry(tuple(words.split()), Signature("k", ()))} for words in (old, new))
+    before, after = ({"k": Callee(tuple(words.split()), Signature("k", ()))} for words in (old, new))
     assert [change.verdict for change in compare(before, after)] == [verdict]

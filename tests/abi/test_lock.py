@@ -8,7 +8,7 @@ from abi.support import FORMAT_1, FORMAT_2, additions, everything
 import icffi
 from icffi.abi import lock
 from icffi.abi.compare import compare
-from icffi.abi.record import Entry, record_of
+from icffi.abi.record import Callee, record_of
 from icffi.abi.signature import Signature
 from icffi.errors import AbiError, LoadError
 from icffi.paths import KERNELS
@@ -85,7 +85,7 @@ def test_a_kernel_that_is_newly_left_out_breaks(tmp_path):
     ],
 )
 def test_only_a_build_that_should_have_a_kernel_can_miss_it(target, only, verdict):
-    locked = lock.read(FORMAT_1) | {"made_by_a_macro": Entry((only,), Signature("made_by_a_macro", ()))}
+    locked = lock.read(FORMAT_1) | {"made_by_a_macro": Callee((only,), Signature("made_by_a_macro", ()))}
     description = describe(everything(target))
     verdicts = {change.where: change.verdict for change in compare(locked, record_of(description, locked))}
     assert verdicts["made_by_a_macro"] == verdict

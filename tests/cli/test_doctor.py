@@ -7,7 +7,7 @@ from abi.support import icffi_command
 
 import icffi
 from icffi.errors import CudaError
-from icffi.runtime import backend
+from icffi.runtime import backend, targets
 
 
 def findings(**environment):
@@ -38,7 +38,7 @@ def test_with_no_compiler_and_no_cache(no_driver, tmp_path):
 
 def pretend(monkeypatch, driver_version, devices):
     monkeypatch.setattr(backend, "has_driver", lambda: True)
-    monkeypatch.setattr(backend, "driver_version", driver_version)
+    monkeypatch.setattr(targets, "driver_version", driver_version)
     monkeypatch.setitem(vars(icffi), "devices", devices)
 
 

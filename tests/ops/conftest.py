@@ -3,7 +3,7 @@ from ops.support import Device
 
 import icffi
 from icffi.ops import replays
-from icffi.ops.frameworks import Framework
+from icffi.ops.frameworks import ArrayMaker
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def hopper(gpu, monkeypatch):
             replays.forget()  # A replay would not come this way.
 
         replays.forget()
-        monkeypatch.setattr(Framework, "launch", launch)
+        monkeypatch.setattr(ArrayMaker, "launch", launch)
 
     gpu.force = force
     return gpu

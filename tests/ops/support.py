@@ -7,7 +7,7 @@ import numpy as np
 
 import icffi
 from icffi.abi.dtypes import numpy_dtype
-from icffi.ops.frameworks import Framework
+from icffi.ops.frameworks import ArrayMaker
 from icffi.ops.operands import read_operand
 from icffi.runtime.switches import is_under_compute_sanitizer
 
@@ -73,7 +73,7 @@ ACTIVATIONS = {
 }
 
 
-class Spans(Framework):
+class Spans(ArrayMaker):
     def span(self, array, first, length):
         return array
 

@@ -12,7 +12,7 @@ from ops.support import assert_same, random
 import icffi
 from icffi import ArgumentTypeError, ArgumentValueError, ops
 from icffi.ops import replays
-from icffi.ops.frameworks import Framework
+from icffi.ops.frameworks import ArrayMaker
 
 E4M3 = "float8_e4m3fn"
 CALLS = 4  # seen, recorded, and replayed twice
@@ -70,8 +70,8 @@ on_all, on_strided = on("own", "numpy", "torch", "cupy"), on("numpy", "torch", "
 @pytest.fixture(autouse=True)
 def launches(monkeypatch):
     """The kernels that ops have called other than by a replay."""
-    kernels, launch = [], Framework.launch
-    monkeypatch.setattr(Framework, "launch", lambda *call: (kernels.append(call[1]), launch(*call)))
+    kernels, launch = [], ArrayMaker.launch
+    monkeypatch.setattr(ArrayMaker, "launch", lambda *call: (kernels.append(call[1]), launch(*call)))
     replays.forget()
     return kernels
 
