@@ -156,7 +156,7 @@ def test_a_check_holds(warm, torch, route, check):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("route", sorted(ROUTES.keys() - JAX_ROUTES - {"torch.compile"}))
 @pytest.mark.parametrize("tracer", ["jit.trace", "make_fx", "pre_dispatch"])
-def test_a_tracer_is_refused(warm, torch, route, tracer, request):
+def test_a_tracer_keeps_the_call_or_is_refused(warm, builtin, torch, route, tracer, request):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     run, x, y = warm(route)
@@ -170,6 +170,12 @@ def test_a_tracer_is_refused(warm, torch, route, tracer, request):
         if tracer == "jit.trace"
         else lambda f, x: make_fx(f, pre_dispatch=tracer != "make_fx")(x)
     )
+    icffi.interop.torch.register(builtin)
+    if tracer != "jit.trace" and route in ("call", "op", "replayed op"):
+        traced = trace(model, x)
+        y.zero_()
+        assert torch.equal(traced(x), 3 * x)
+        return
     with pytest.raises(icffi.StateError, match="cannot be traced by"):
         trace(model, x)
     assert not y.any()

@@ -43,6 +43,9 @@ def split(value: Any, array_types: Any, leaves: list[Any]) -> Form:
     if not isinstance(value, dict):
         if value is None or isinstance(value, (str, bytes, Enum)):
             return ("constant", value)
+        if type(value).__name__ in ("SymInt", "SymFloat", "SymBool"):  # Only Dynamo shows them as plain.
+            leaves.append(value)
+            return ("number",)
         # NumPy's arrays come first, since torch.compile cannot trace hasattr on them.
         if isinstance(value, np.ndarray) or not hasattr(value, "__dataclass_fields__"):
             leaves.append(value)
@@ -111,16 +114,20 @@ def spelled(path: Path) -> str:
     return f"{path[0]}" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path[1:])
 
 
-@cache
-def stable_key(kernel: Kernel, detail: str = "") -> str:
-    """16 hex digits that a compiled program can know the kernel by.
-
-    Frameworks cache programs on disk, so the key holds no address and changes with the signature. A second
-    kernel of the same signature gets the next key.
-    """
+def signature_key(kernel: Kernel, detail: str = "") -> str:
+    """16 hex digits that hold no address and change with the signature, since programs are kept on disk."""
     signatures = [(each.name, each.parameters) for each in kernel.signatures]
-    key = repr((kernel.library.target, kernel.__name__, signatures, detail))
-    while True:
-        key = hashlib.sha256(key.encode()).hexdigest()[:16]
-        if _owners.setdefault(key, kernel) is kernel:
-            return key
+    return _digest(repr((kernel.library.target, kernel.__name__, signatures, detail)))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+@cache
+def stable_key(kernel: Kernel, detail: str) -> str:
+    """Its signature's key. A second kernel of the same signature gets the next one."""
+    key = signature_key(kernel, detail)
+    while _owners.setdefault(key, kernel) is not kernel:
+        key = _digest(key)
+    return key

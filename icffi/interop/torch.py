@@ -1,4 +1,5 @@
-"""Kernel calls inside torch.compile. Each becomes a custom op, whose schema follows from the description."""
+"""Kernel calls inside torch.compile and torch.export. Each becomes a custom op, whose schema follows from the
+description."""
 
 from __future__ import annotations
 
@@ -6,34 +7,38 @@ import ctypes
 import gc
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from icffi.abi.signature import free_name
-from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
-from icffi.interop import forms
+from icffi.errors import AbiError, ArgumentTypeError, ArgumentValueError, Error, StateError
+from icffi.interop import forms, op_names
 from icffi.interop.forms import Form, split
 from icffi.interop.torch_results import Output, Results, outputs_of, packed
 from icffi.launch.kernel import Kernel
 from icffi.launch.library import Library
 from icffi.launch.readers import HIDDEN_FROM_AUTOGRAD
 from icffi.launch.templates import KernelTemplate
+from icffi.runtime.tracing import is_making_fx_graph
 
 _definitions = torch.library.Library("icffi", "FRAGMENT")
 _namespace = torch.ops.icffi
 _kernels: dict[int, Any] = {}  # and templates
-_ops: dict[tuple[int, str], str] = {}
+# By their identifier and their signature's key, in the order in which they were registered.
+_alike: dict[tuple[str, str], list[Kernel]] = {}
+_defined: set[str] = set()
+_OP_NAME = re.compile(rf"(\w*)_([0-9a-f]{{16}})_(\d+)_({op_names.SPELLING})")
 _lock = threading.RLock()
 
 
 def register(library: Library) -> Library:
-    """Lets torch.compile trace calls of the library's kernels. Eager calls stay as they are."""
+    """Lets torch.compile, torch.export and make_fx trace calls of the library's kernels."""
     if not isinstance(library, Library):
         raise ArgumentTypeError(f"register takes what icffi.load returns, got {type(library).__name__}")
     with _lock:
@@ -53,6 +58,46 @@ def _know(kernel: Any) -> None:
     _kernels[id(kernel)] = kernel
     if isinstance(kernel, KernelTemplate):
         kernel.watch(_know)
+    elif isinstance(kernel, Kernel):
+        _prefix(kernel)
+        kernel.offer_refusals_to(_call_in_fx_graph)
+
+
+@cache
+def _prefix(kernel: Kernel) -> str:
+    """What starts the names of its ops, in any process that registers the same libraries."""
+    key = _identifier(kernel.__name__), forms.signature_key(kernel)
+    with _lock:
+        kernels = _alike.setdefault(key, [])
+        if kernel not in kernels:
+            kernels.append(kernel)
+    return f"{'_'.join(key)}_{kernels.index(kernel)}"
+
+
+def _define_saved(name: str) -> None:
+    """For torch.export.load, which looks an op up by its name."""
+    if not (parts := _OP_NAME.fullmatch(name)):
+        return
+    with _lock:
+        if name in _defined:
+            return
+    identifier, key, place, spelling = parts.groups()
+    kernels = _alike.get((identifier, key), [])
+    if int(place) < len(kernels):
+        kernel = kernels[int(place)]
+        _op_name(kernel, op_names.read(spelling, kernel.library.types))
+        return
+    others = [each for (own, _), alike in _alike.items() if own == identifier for each in alike]
+    if kernels:
+        problem = f"was saved where {int(place) + 1} libraries had it: register them all, in the same order"
+    elif others:
+        problem = f"had another signature or target when it was saved than {others[-1]!r}: export it again"
+    else:
+        problem = "is in no library so far: pass its library to icffi.interop.torch.register first"
+    raise AbiError(f"this program calls the kernel {identifier}, which {problem}")
+
+
+op_names.define_on_demand(_namespace, _define_saved)
 
 
 def lazy_kernel(find: Callable[..., Kernel], *constants: Any) -> Callable[..., Any]:
@@ -84,7 +129,7 @@ def _teach_dynamo() -> None:
 
 
 def _traced_instance(template: KernelTemplate, arguments: Any) -> Any:
-    if is_compiling():
+    if is_dynamo_compiling():
         return lazy_kernel(_registered_instance, id(template), arguments)
     return template.instance(arguments)
 
@@ -98,7 +143,7 @@ def _registered_instance(identity: int, arguments: Any) -> Kernel:
 
 def _traced_call(kernel: Kernel, /, *args: Any, **keywords: Any) -> Any:
     # Dynamo guards each name that it reads, at every later call. So the usual call reads few.
-    if is_compiling() and not keywords:
+    if is_dynamo_compiling() and not keywords:
         name = _flat_op(id(kernel), *[type(each) for each in args])
         if name:
             return getattr(_namespace, name).default(*args)
@@ -118,18 +163,34 @@ def _flat_op(identity: int, *classes: type) -> str:
 @torch.compiler.assume_constant_result
 def _find_and_register(find: Callable[..., Kernel], *constants: Any) -> int:
     kernel = find(*constants)
-    _kernels[id(kernel)] = kernel
+    _know(kernel)
     return id(kernel)
 
 
 def _call_op(identity: int, kernel: Kernel | None, /, *args: Any, **keywords: Any) -> Any:
-    if not is_compiling():
+    if not is_dynamo_compiling():
         return _call_eagerly(identity, kernel, args, keywords)
     leaves: list[Any] = []
     name, obstacle, kinds = _op_or_obstacle(identity, split((args, keywords), Tensor, leaves))
     if obstacle:
         torch._dynamo.graph_break(msg=obstacle)
         return _call_eagerly(identity, kernel, args, keywords)
+    return _call_named(name, kinds, leaves, keywords)
+
+
+def _call_in_fx_graph(kernel: Kernel, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if not is_making_fx_graph():
+        return NotImplemented
+    leaves: list[Any] = []
+    name, obstacle, kinds = _op_or_obstacle(id(kernel), split((args, keywords), Tensor, leaves))
+    if obstacle:
+        raise StateError(f"this call cannot be traced by torch.export or make_fx. {obstacle}") from None
+    return _call_named(name, kinds, leaves, keywords)
+
+
+def _call_named(
+    name: str, kinds: Sequence[tuple[str, str]], leaves: list[Any], keywords: dict[str, Any]
+) -> Any:
     results = getattr(_namespace, name).default(*leaves)
     rest = list(results) if isinstance(results, tuple) else [results]
     values = [
@@ -165,14 +226,14 @@ def _outputs(kernel: Kernel, form: Form) -> list[Output]:
 
 def _op_name(kernel: Kernel, form: Form) -> str:
     """One op for each kernel and each way to nest its arguments."""
-    key = id(kernel), repr(form)  # Unlike ==, repr tells an enum from its number.
+    name = f"{_prefix(kernel)}_{op_names.spell(form)}"
     with _lock:
-        if key not in _ops:
-            _ops[key] = _define(kernel, form)
-    return _ops[key]
+        if name not in _defined:
+            _define(name, kernel, form)
+    return name
 
 
-def _define(kernel: Kernel, form: Form) -> str:
+def _define(name: str, kernel: Kernel, form: Form) -> None:
     arguments, tensors, has_output = _schema_arguments(kernel, form)
     results = Results(kernel, form, _outputs(kernel, form))
     kinds = [each.kind for each in results.outputs if each.kind != "given"]
@@ -181,11 +242,11 @@ def _define(kernel: Kernel, form: Form) -> str:
         raise ArgumentTypeError(
             f"{kernel.__name__}: with no tensor among its arguments, it returns no tensor"
         )
-    name = f"{_identifier(kernel.__name__)}_{forms.stable_key(kernel, repr(form))}"
     # Inductor may otherwise hand over other strides than the eager call would get.
     tags = [torch.Tag.pt2_compliant_tag, getattr(torch.Tag, "needs_exact_strides", None)]
     if "value" in kinds or "sized" in kinds:  # A replay would not run the wrapper.
         tags.append(getattr(torch.Tag, "cudagraph_unsafe", None))
+    _defined.add(name)  # Defining it looks it up.
     _definitions.define(
         f"{name}({', '.join(arguments)}) -> "
         f"({', '.join('Tensor?' if kind == 'sized' else 'Tensor' for kind in kinds)})",
@@ -209,7 +270,6 @@ def _define(kernel: Kernel, form: Form) -> str:
         from torch._higher_order_ops import effects
 
         effects._register_effectful_op(getattr(_namespace, name).default, effects._EffectType.ORDERED)
-    return name
 
 
 def _identifier(text: str) -> str:

@@ -32,5 +32,7 @@ cdef class Kernel:
     @cython.locals(values=tuple)
     cdef object forward(self, tuple args, dict keywords, Mode mode)
 
+@cython.locals(count=Py_ssize_t, index=Py_ssize_t, keys=tuple)
+cdef object call_traceable(object callable, PyObject** args, size_t flags, PyObject* names)
 @cython.locals(kernel=Kernel, count=Py_ssize_t)
 cdef object call_kernel(object callable, PyObject** args, size_t flags, PyObject* names)

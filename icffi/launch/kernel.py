@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -57,6 +58,12 @@ class Kernel:
         """Checks the call once and returns it as a Pipeline, to be called with no arguments."""
         pipeline: Pipeline = self.forward(args, keywords, BIND)
         return pipeline
+
+    def offer_refusals_to(self, tracer: Callable[..., Any]) -> None:
+        """A tracer's tensors are refused. `tracer(kernel, args, keywords)` then makes the call in its own
+        way, or returns NotImplemented. Other kernels do not pay for the handler."""
+        self.tracer = tracer
+        self.vectorcall = cython.cast(vectorcallfunc, cython.cast(Address, call_traceable))
 
     def assert_layout(self) -> None:
         """For a route to a launch that runs no dispatcher."""
@@ -124,6 +131,20 @@ def call_kernel(callable: Any, args: Objects, flags: int, names: Borrowed) -> An
     count = PyVectorcall_NARGS(flags)
     keywords = cython.cast(tuple, names) if names else None
     return kernel.dispatch(args, count, keywords, RUN)
+
+
+def call_traceable(callable: Any, args: Objects, flags: int, names: Borrowed) -> Any:
+    try:
+        return call_kernel(callable, args, flags, names)
+    except Error:
+        count, keys = PyVectorcall_NARGS(flags), cython.cast(tuple, names) if names else ()
+        values = [cython.cast(object, args[index]) for index in range(count + len(keys))]
+        result = callable.tracer(
+            callable, tuple(values[:count]), dict(zip(keys, values[count:], strict=True))
+        )
+        if result is NotImplemented:
+            raise
+        return result
 
 
 def _enable_vectorcall() -> None:

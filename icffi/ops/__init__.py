@@ -40,3 +40,8 @@ __all__ = [
     "tanh",
     "transpose",
 ]
+
+
+def register_with_torch() -> None:
+    """Lets torch.export.load find the ops that a saved program calls. Tracing them needs no such step."""
+    from icffi.ops import compiled  # noqa: F401

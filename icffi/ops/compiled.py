@@ -1,31 +1,37 @@
-"""Ops inside torch.compile. Each way to call one becomes a custom op, which runs the op itself on fake
-tensors to learn its results' shapes."""
+"""Ops inside torch.compile and torch.export. Each way to call one becomes a custom op, which runs the op
+itself on fake tensors to learn its results' shapes."""
 
 from __future__ import annotations
 
-import hashlib
+import re
 import threading
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from icffi.interop import forms
+from icffi.interop import forms, op_names
 from icffi.ops.registry import OPS
 
 _definitions = torch.library.Library("icffi_ops", "FRAGMENT")
 _defined: set[str] = set()
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 def trace(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Dynamo traces this in place of the op."""
+    results = call_custom_op(name, args, keywords)
+    return _run_eagerly(name, args, keywords) if results is None else results  # It may take NumPy arrays.
+
+
+def call_custom_op(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """None if a graph cannot hold this call."""
     leaves: list[Any] = []
     plain = [_plain(each) for each in args], {key: _plain(each) for key, each in keywords.items()}
     custom = _custom_op(name, forms.split(plain, Tensor, leaves))
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
     if not custom or not tensors or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
-        return _run_eagerly(name, args, keywords)  # It takes NumPy arrays, or says what is wrong.
+        return None
     results = getattr(torch.ops.icffi_ops, custom).default(*leaves)
     if keywords.get("out") is not None:
         return keywords["out"]
@@ -46,13 +52,17 @@ def _custom_op(name: str, form: forms.Form) -> str:
     """Empty if the call has a value that a graph cannot hold."""
     if any(end[0] == "other" for _, end in forms.ends(form)):
         return ""
-    # Inductor's cache outlives the process, so the name depends on the form alone.
-    custom = f"{name}_{hashlib.sha256(repr(form).encode()).hexdigest()[:12]}"
+    custom = f"{name}_{op_names.spell(form)}"
     with _lock:
         if custom not in _defined:
             _define(custom, name, form)
-            _defined.add(custom)
     return custom
+
+
+def _define_saved(custom: str) -> None:
+    """For torch.export.load, which looks an op up by its name."""
+    if (parts := re.fullmatch(rf"(\w+)_({op_names.SPELLING})", custom)) and parts[1] in OPS:
+        _custom_op(parts[1], op_names.read(parts[2]))
 
 
 def _define(custom: str, name: str, form: forms.Form) -> None:
@@ -72,7 +82,11 @@ def _define(custom: str, name: str, form: forms.Form) -> None:
         return None if has_out else list(results) if isinstance(results, tuple) else [results]
 
     schema = f"{custom}({', '.join(parameters)}) -> {'()' if has_out else 'Tensor[]'}"
+    _defined.add(custom)  # Defining it looks it up.
     _definitions.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     _definitions.impl(custom, run, "CompositeExplicitAutograd")
     _definitions.impl(custom, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"icffi_ops::{custom}", run, lib=_definitions)
+
+
+op_names.define_on_demand(torch.ops.icffi_ops, _define_saved)

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 from icffi.errors import ArgumentTypeError, ArgumentValueError, StateError
 from icffi.ops.registry import OPS
 from icffi.ops.replays import call_op
+from icffi.runtime.tracing import is_making_fx_graph
 
 Array = Any  # NumPy, torch, CuPy, JAX or icffi.DeviceArray
 Shortcut = Callable[[tuple[Any, ...], Any], Any]
@@ -18,7 +19,7 @@ R = TypeVar("R")
 
 
 def op(function: Callable[P, R], shortcut: Shortcut | None = None) -> Callable[P, R]:
-    """Names the op in its refusals, and lets torch.compile call it.
+    """Names the op in its refusals, and lets torch's tracers call it.
 
     `shortcut(args, out)` is tried first, and returns None for a call that is not for it.
     """
@@ -34,6 +35,11 @@ def op(function: Callable[P, R], shortcut: Shortcut | None = None) -> Callable[P
                 return result
             return call_op(function, args, out, keywords)
         except (ArgumentTypeError, ArgumentValueError, StateError) as error:
+            if is_making_fx_graph():  # Asking before each call would slow it.
+                from icffi.ops.compiled import call_custom_op
+
+                if (result := call_custom_op(name, args, {**keywords, "out": out})) is not None:
+                    return result
             error.args = (f"ops.{name}: {error}",)
             raise
 

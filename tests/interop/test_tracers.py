@@ -46,7 +46,7 @@ def test_a_call_is_kept_or_refused(lib, torch, target, trace, what, request):
         what, through_kernel
     )
     ones = torch.ones(2, device=target)
-    if "strict" in request.node.name:
+    if "aot" not in request.node.name and "jit" not in request.node.name:
         assert trace(model, ones)(5 * ones).tolist() == [10, 10]
     else:
         with pytest.raises(
