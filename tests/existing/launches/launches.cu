@@ -21,7 +21,7 @@ static cudaError_t mix_by(Way way, LaunchParams p, uint64_t* state, uint64_t val
   if (way == Way::own) return launch(p, mix_kernel, state, value);
   if (way == Way::extended) return cudaLaunchKernelEx(&config, mix_kernel, state, value);
   if (way == Way::function) {
-    return cudaLaunchKernel(mix_kernel, p.grid_x, p.block_x, arguments, p.shared_mem_bytes, p.stream);
+    return cudaLaunchKernel((void*)mix_kernel, p.grid_x, p.block_x, arguments, p.shared_mem_bytes, p.stream);
   }
   mix_kernel<<<p.grid_x, p.block_x, p.shared_mem_bytes, p.stream>>>(state, value);
   return cudaGetLastError();
