@@ -21,23 +21,10 @@ from icffi.abi.signature import (
     Signature,
     Type,
     as_declared,
-    as_python_reads,
     free_name,
     python_name,
 )
 from icffi.errors import AbiError, LoadError
-
-__all__ = [
-    "LAUNCH_KEYWORDS",
-    "Description",
-    "Field",
-    "Parameter",
-    "Signature",
-    "Type",
-    "as_python_reads",
-    "free_name",
-    "python_name",
-]
 
 FORMAT = 2
 MOST_ARGUMENT_BYTES = 1 << 20

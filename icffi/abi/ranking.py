@@ -45,7 +45,7 @@ class Given(NamedTuple):
 
 
 ANY = Given("any")
-_LAYOUTS = ["contiguous", "rows", "strided"]
+LAYOUTS = ["contiguous", "rows", "strided"]
 
 
 def given_for(class_: type) -> Given:
@@ -118,7 +118,7 @@ def _array_fit(type_: Type, given: Given) -> int | None:
             return None
         if element and element.kind == "struct" and not _has_fields(element, given.detail, False):
             return None
-        if _LAYOUTS.index(given.layout) > _LAYOUTS.index(type_.layout or "contiguous"):
+        if LAYOUTS.index(given.layout) > LAYOUTS.index(type_.layout or "contiguous"):
             return None
         if given.shape is not None and any(given.shape[axis] != size for axis, size in fixed_sizes(type_)):
             return None

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from icffi.abi.description import Type, python_name
 from icffi.abi.dtypes import ELEMENTS
+from icffi.abi.signature import Type, python_name
 from icffi.errors import AbiError
 
 

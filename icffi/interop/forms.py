@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from icffi.abi.description import Signature, Type, python_name
+from icffi.abi.signature import Signature, Type, python_name
 from icffi.launch.python_types import DEFAULT
 
 if TYPE_CHECKING:

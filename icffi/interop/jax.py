@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from icffi.abi.description import LAUNCH_KEYWORDS, Signature
+from icffi.abi.signature import LAUNCH_KEYWORDS, Signature
 from icffi.errors import ArgumentTypeError, ArgumentValueError, LoadError
 from icffi.interop import forms, xla
 from icffi.interop.jax_programs import find_program

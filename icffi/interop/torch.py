@@ -182,7 +182,10 @@ def _call_in_fx_graph(kernel: Kernel, args: tuple[Any, ...], keywords: dict[str,
     if not is_making_fx_graph():
         return NotImplemented
     leaves: list[Any] = []
-    name, obstacle, kinds = _op_or_obstacle(id(kernel), split((args, keywords), Tensor, leaves))
+    form = split((args, keywords), Tensor, leaves)
+    if not any(isinstance(each, Tensor) for each in leaves):  # It was refused for some other reason.
+        return NotImplemented
+    name, obstacle, kinds = _op_or_obstacle(id(kernel), form)
     if obstacle:
         raise StateError(f"this call cannot be traced by torch.export or make_fx. {obstacle}") from None
     return _call_named(name, kinds, leaves, keywords)

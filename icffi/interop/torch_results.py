@@ -16,7 +16,7 @@ from icffi.abi.signature import LAUNCH_KEYWORDS, Parameter, Signature, Type
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.interop import forms
 from icffi.interop.forms import Form
-from icffi.launch.allocators import allocator_of
+from icffi.launch.allocators import framework_allocator
 from icffi.launch.kernel import Kernel
 
 # What holds a Result of each NumPy kind on its way through the graph.
@@ -177,7 +177,7 @@ class Results:
             if kind in ("array", "sized"):
                 slot: Any = plan.slots[plan.names.index(name)]
                 shape = slot.array_shape(declared[name]) if kind == "array" else None
-                expected[name] = at, shape, allocator_of("torch", True).dtype_for(slot.dtype)
+                expected[name] = at, shape, framework_allocator("torch", True).dtype_for(slot.dtype)
         return expected
 
     def _unknown_shape(self, leaves: Sequence[Any], at: int) -> list[Any] | None:

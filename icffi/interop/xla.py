@@ -33,7 +33,7 @@ from cython.cimports.libc.string import memcpy
 
 from icffi.errors import ArgumentTypeError
 from icffi.interop.forms import stable_key
-from icffi.launch.allocators import Allocator, numpy_dtype
+from icffi.launch.allocators import Allocator, storage_dtype
 from icffi.runtime.backend import KINDS
 from icffi.runtime.stream import Stream
 
@@ -88,7 +88,7 @@ class StandInAllocator(Allocator):
         self.target, self.is_on_host = target, True  # It needs no stream.
 
     def new(self, shape: tuple[int, ...], dtype: Any, device: int, stream: Stream | None) -> Any:
-        return stand_in(shape, numpy_dtype(dtype), self.target)
+        return stand_in(shape, storage_dtype(dtype), self.target)
 
 
 class CheckedCall:

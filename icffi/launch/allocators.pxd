@@ -33,8 +33,8 @@ cdef class CuPyAllocator(Allocator):
 cdef class JaxAllocator(Allocator):
     cpdef object new(self, tuple shape, dtype, int device, Stream stream)
 
-cdef dict _numpy_dtypes
+cdef dict _storage_dtypes
 
-cpdef object numpy_dtype(dtype)
+cpdef object storage_dtype(dtype)
 @cython.locals(axis=Py_ssize_t, strides=list)
 cpdef tuple dense_strides(tuple shape)

@@ -18,15 +18,15 @@ from icffi.runtime.stream import Stream
 Shape = tuple[int, ...]
 PAIRS = "float4_e2m1fn_x2"  # torch's dtype; the other frameworks hold such pairs as uint8
 
-_numpy_dtypes: dict[Any, np.dtype[Any]] = {}
+_storage_dtypes: dict[Any, np.dtype[Any]] = {}
 
 
-def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+def storage_dtype(dtype: Any) -> np.dtype[Any]:
     """Every dtype here is a name, or a NumPy dtype if it is structured."""
-    found = _numpy_dtypes.get(dtype)
+    found = _storage_dtypes.get(dtype)
     if found is None:
         is_pairs = isinstance(dtype, str) and dtype == PAIRS
-        found = _numpy_dtypes[dtype] = dtypes.numpy_dtype("uint8" if is_pairs else dtype)
+        found = _storage_dtypes[dtype] = dtypes.numpy_dtype("uint8" if is_pairs else dtype)
     return found
 
 
@@ -48,7 +48,7 @@ class Allocator:
 
     def new(self, shape: Shape, dtype: Any, device: int, stream: Stream | None) -> Any:
         """`stream` may be None if it has `streams`, or is on the host."""
-        return new_array(shape, numpy_dtype(dtype), stream)
+        return new_array(shape, storage_dtype(dtype), stream)
 
     def convert(self, array: Any) -> Any:
         return array
@@ -62,7 +62,7 @@ class HostAllocator(Allocator):
         self.is_on_host = True
 
     def new(self, shape: Shape, dtype: Any, device: int, stream: Stream | None) -> Any:
-        return np.empty(shape, numpy_dtype(dtype))
+        return np.empty(shape, storage_dtype(dtype))
 
 
 class TorchAllocator(Allocator):
@@ -112,9 +112,9 @@ class CuPyAllocator(Allocator):
     def new(self, shape: Shape, dtype: Any, device: int, stream: Stream | None) -> Any:
         try:
             if self.cuda.runtime.getDevice() == device:
-                return self.array_type(shape, numpy_dtype(dtype))
+                return self.array_type(shape, storage_dtype(dtype))
             with self.cuda.Device(device):
-                return self.array_type(shape, numpy_dtype(dtype))
+                return self.array_type(shape, storage_dtype(dtype))
         except ValueError as error:
             raise ArgumentTypeError(f"CuPy cannot hold {dtype}: {error}") from error
 
@@ -129,7 +129,7 @@ class JaxAllocator(Allocator):
         self.is_on_host, self.converts = is_on_host, True
 
     def new(self, shape: Shape, dtype: Any, device: int, stream: Stream | None) -> Any:
-        jax, item = sys.modules["jax"], numpy_dtype(dtype)
+        jax, item = sys.modules["jax"], storage_dtype(dtype)
         if item.names or jax.dtypes.canonicalize_dtype(item) != item:
             raise ArgumentTypeError(
                 f"JAX cannot hold {dtype}" + ("" if item.names else ": set jax_enable_x64")
@@ -147,7 +147,7 @@ OWN, NUMPY = Allocator(), HostAllocator()
 
 
 @cache
-def allocator_of(module: str, is_on_host: bool) -> Any:
+def framework_allocator(module: str, is_on_host: bool) -> Any:
     """For "torch", "cupy" or "jax", once that has been imported."""
     if module == "cupy":
         return CuPyAllocator()

@@ -34,9 +34,9 @@ from cython.cimports.icffi.runtime.work import new_use
 from cython.cimports.libc.string import memcpy, memset
 
 from icffi.abi import dtypes, mirror, shapes
-from icffi.abi.description import Type
 from icffi.abi.record_layout import assert_same_layout, dtype_for
 from icffi.abi.scalars import shown
+from icffi.abi.signature import Type
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.launch import allocators, wording
 from icffi.launch.call import Call, Slot

@@ -21,8 +21,8 @@ from cython.cimports.icffi.runtime.stream import device_state
 from cython.cimports.libc.string import memcpy, memset
 
 from icffi.abi import mirror
-from icffi.abi.description import Type
 from icffi.abi.shared_object import SharedObject
+from icffi.abi.signature import Type
 from icffi.errors import ArgumentValueError
 from icffi.launch.allocators import Allocator
 from icffi.launch.shape_match import Matcher, Occurrences

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from icffi.abi.description import Signature
 from icffi.abi.shared_object import SharedObject
+from icffi.abi.signature import Signature
 from icffi.errors import CudaError
 from icffi.launch.call import Call
 from icffi.runtime.backend import KINDS

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from icffi.abi import instances
-from icffi.abi.description import as_python_reads
 from icffi.abi.shared_object import SharedObject, open_library
+from icffi.abi.signature import as_python_reads
 from icffi.errors import LoadError, UnknownKernelError
 from icffi.launch.library_files import map_file
 
@@ -103,7 +103,7 @@ class Library:
 
     def _adopt(self, path: Path, names: Sequence[str]) -> None:
         """Takes in template instances that were built after this library."""
-        other = library_of(open_library(path), self._takes_host_arrays)
+        other = library_over(open_library(path), self._takes_host_arrays)
         self._variables.adopt(other._shared_object)
         for name in names:
             self._kernels.setdefault(name, other[name])
@@ -185,7 +185,7 @@ class Library:
         return f"<icffi.Library for {self.target}: {shown or 'no kernels'}>"
 
 
-def library_of(shared_object: SharedObject, takes_host_arrays: bool) -> Library:
+def library_over(shared_object: SharedObject, takes_host_arrays: bool) -> Library:
     """The same one each time."""
     key = shared_object, takes_host_arrays
     if key not in _libraries:

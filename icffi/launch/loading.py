@@ -8,7 +8,7 @@ from typing import Unpack
 from icffi import paths
 from icffi.abi.shared_object import open_library
 from icffi.errors import ArgumentTypeError, ArgumentValueError, LoadError
-from icffi.launch.library import Library, library_of
+from icffi.launch.library import Library, library_over
 from icffi.launch.library_files import cached_file
 
 # The import makes a Library picklable, and stored pickles look for that function here.
@@ -47,7 +47,7 @@ def load(
         from icffi.abi.lock import assert_compatible
 
         assert_compatible(shared_object.description, expect)
-    library = library_of(shared_object, host_arrays)
+    library = library_over(shared_object, host_arrays)
     library._request = request or library._request
     return library
 

@@ -35,7 +35,6 @@ _LARGEST, _LOWEST = (
     [-(2**each) for each in map(int, range(66))],
 )
 _new_keys = itertools.count(1 << 56)  # No type's address is so high, and an array's key is higher.
-_LAYOUTS = "contiguous", "rows", "strided"
 _LaunchParams = mirror.LaunchParams
 # What is known of an argument from its type alone.
 _plain_types: dict[type, Given] = {mirror.BufferDesc: Given("raw"), TensorMap: Given("tensor_map")}
@@ -171,7 +170,7 @@ class Choice:
                 key |= cython.cast(cython.ulonglong, 1) << (40 + index)
         if given is not None:
             shape = as_tuple(view.shape, view.ndim) if self.literal_count and not depth else None
-            given.append(Given("array", view.code, view.ndim, layout=_LAYOUTS[layout], shape=shape))
+            given.append(Given("array", view.code, view.ndim, layout=ranking.LAYOUTS[layout], shape=shape))
         key |= cython.cast(cython.ulonglong, 1) << 57
         is_record = self.has_structs and not view.code and view.dtype
         dtype: Any = cython.cast(object, view.dtype) if is_record else None

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from icffi.abi.shared_object import open_library
-from icffi.launch.library import Library, library_of
+from icffi.launch.library import Library, library_over
 from icffi.launch.library_files import cached_file, content_of, digest
 
 _RUN = os.urandom(8).hex()
@@ -17,7 +17,7 @@ def load_bytes(content: bytes, host_arrays: bool = True) -> Library:
     key = digest(content), host_arrays
     if key not in _by_content:
         shared_object = open_library(cached_file("received", content, ".so"))
-        _by_content.setdefault(key, library_of(shared_object, host_arrays))
+        _by_content.setdefault(key, library_over(shared_object, host_arrays))
     return _by_content[key]
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from icffi.abi.description import Field, Signature, Type, python_name
 from icffi.abi.dtypes import ELEMENTS, Element, numpy_dtype
 from icffi.abi.record_layout import dtype_for
+from icffi.abi.signature import Field, Signature, Type, python_name
 
 Reader = Callable[[bytes], Any]
 

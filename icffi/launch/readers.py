@@ -157,8 +157,8 @@ class JaxReader(DLPackReader):
 
     def __init__(self) -> None:
         self.last: tuple[Any, int] = (None, 0)  # a sharding and its kind
-        self.device_allocator = allocators.allocator_of("jax", False)
-        self.host_allocator = allocators.allocator_of("jax", True)
+        self.device_allocator = allocators.framework_allocator("jax", False)
+        self.host_allocator = allocators.framework_allocator("jax", True)
 
     def glance(self, array: Any, reading: ReadingPointer) -> Any:
         if not isinstance(array.dtype, np.dtype):  # a random key
@@ -201,8 +201,8 @@ class TorchReader(ExchangeReader):
         self.torch = sys.modules["torch"]
         self.watches_writes, self.streams = True, current_stream_of("torch")
         self.state = state_for(sample)
-        self.device_allocator = allocators.allocator_of("torch", False)
-        self.host_allocator = allocators.allocator_of("torch", True)
+        self.device_allocator = allocators.framework_allocator("torch", False)
+        self.host_allocator = allocators.framework_allocator("torch", True)
 
     def glance(self, array: Any, reading: ReadingPointer) -> Any:
         return self.read_memory(array, False, reading)
@@ -300,7 +300,7 @@ class CuPyReader(Reader):
         self.is_contiguous, self.address, self.device = array._c_contiguous, pointer.ptr, pointer.device_id
         self.kind = ROCM if cupy.cuda.runtime.is_hip else CUDA
         self.is_quick, self.streams = True, current_stream_of("cupy")
-        self.device_allocator = allocators.allocator_of("cupy", False)
+        self.device_allocator = allocators.framework_allocator("cupy", False)
 
     def read(self, array: Any, writes: bool, reading: ReadingPointer) -> Any:
         view = cython.address(reading.view)

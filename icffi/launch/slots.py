@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from icffi.abi import mirror, scalars
-from icffi.abi.description import Type
 from icffi.abi.dtypes import ELEMENTS, Element
 from icffi.abi.record_layout import dtype_for
+from icffi.abi.signature import Type
 from icffi.errors import AbiError, LoadError
 from icffi.launch import array_slots, bare_slots, value_slots
 from icffi.launch.call import Slot

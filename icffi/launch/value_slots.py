@@ -22,9 +22,9 @@ from cython.cimports.icffi.runtime.host_reads import wait_until_valid
 from cython.cimports.libc.string import memcpy, memset
 
 from icffi.abi import scalars
-from icffi.abi.description import Type, python_name
 from icffi.abi.record_layout import assert_same_layout
 from icffi.abi.scalars import shown
+from icffi.abi.signature import Type, python_name
 from icffi.errors import ArgumentTypeError, ArgumentValueError, Error
 from icffi.launch import python_types, wording
 from icffi.launch.call import Call, Slot

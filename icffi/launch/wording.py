@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from icffi.abi.description import LAUNCH_KEYWORDS, Parameter, Signature, Type, python_name
 from icffi.abi.shared_object import SharedObject
+from icffi.abi.signature import LAUNCH_KEYWORDS, Parameter, Signature, Type, python_name
 from icffi.errors import (
     ArgumentTypeError,
     ArgumentValueError,

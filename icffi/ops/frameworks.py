@@ -12,8 +12,8 @@ import numpy as np
 from icffi.abi import dtypes
 from icffi.errors import ArgumentTypeError, ArgumentValueError
 from icffi.launch.allocators import PAIRS as PAIRS
-from icffi.launch.allocators import allocator_of
-from icffi.launch.allocators import numpy_dtype as numpy_dtype
+from icffi.launch.allocators import framework_allocator
+from icffi.launch.allocators import storage_dtype as storage_dtype
 from icffi.launch.kernel import Kernel
 from icffi.launch.readers import is_instance_of
 from icffi.ops.layouts import Shape, dense_strides
@@ -57,7 +57,7 @@ class ArrayMaker:
         shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
     ) -> Maker:
         """A function that makes such an array, given one of `like_type` on that device. It holds no array."""
-        item = numpy_dtype(dtype)
+        item = storage_dtype(dtype)
         if kind not in TARGETS:
             return lambda _: np.empty(shape, item)
         state = device_state(kind, device)
@@ -86,7 +86,7 @@ def _channels_last_strides(shape: Shape) -> Shape:
 def _torch_maker(
     shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
 ) -> Maker:
-    allocator = allocator_of("torch", kind != KINDS["cuda"])
+    allocator = framework_allocator("torch", kind != KINDS["cuda"])
     item = allocator.dtype_for(dtype)
     if kind == KINDS["cuda"] and like_type is sys.modules["torch"].Tensor:
         strides = _channels_last_strides(shape) if is_channels_last else dense_strides(shape)
@@ -121,7 +121,7 @@ class CuPy(ArrayMaker):
     def maker(
         shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
     ) -> Maker:
-        allocator = allocator_of("cupy", False)
+        allocator = framework_allocator("cupy", False)
         held = (shape[0], *shape[2:], shape[1]) if is_channels_last else shape
         order = (0, len(shape) - 1, *range(1, len(shape) - 1)) if is_channels_last else None
 
@@ -155,7 +155,7 @@ class Jax(ArrayMaker):
     def maker(
         shape: Shape, dtype: str, like_type: type, kind: int, device: int, is_channels_last: bool
     ) -> Maker:
-        return lambda _: Promised(shape, numpy_dtype(dtype))
+        return lambda _: Promised(shape, storage_dtype(dtype))
 
     def launch(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
         from icffi.interop.jax import wrap

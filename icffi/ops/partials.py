@@ -10,7 +10,7 @@ from cython.cimports.icffi.abi.c_types import Borrowed, Bytes, IcffiLaunchParams
 from cython.cimports.icffi.runtime.dlpack import find_bounds
 from cython.cimports.libc.string import memcpy
 
-from icffi.abi.description import Type
+from icffi.abi.signature import Type
 from icffi.launch.array_slots import BufferSlot
 from icffi.launch.call import Call, Slot
 from icffi.launch.dispatch import Plan

@@ -125,7 +125,7 @@ def linear(args: tuple[Any, ...], out: Any) -> Any:
 def new_like(x: Any, view: ViewPointer, shape: Shape, dtype: str) -> Any:
     if isinstance(x, Resident):  # A maker pays only if it is kept.
         stream = pick_stream(None, device_state(view.kind, view.device))
-        return new_array(shape, frameworks.numpy_dtype(dtype), stream)
+        return new_array(shape, frameworks.storage_dtype(dtype), stream)
     return frameworks.framework_of(x).maker(shape, dtype, type(x), view.kind, view.device, False)(x)
 
 

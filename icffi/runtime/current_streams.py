@@ -13,6 +13,8 @@ from cython.cimports.icffi.abi.c_types import CUDA
 from cython.cimports.icffi.runtime.dlpack import exchange_api
 from cython.cimports.icffi.runtime.driver_queries import is_capturing, note_started
 
+from icffi.runtime.host_tensors import is_tensor
+
 if TYPE_CHECKING:
     from cython.cimports.icffi.runtime.current_streams import (
         CUPY,
@@ -133,7 +135,7 @@ def libraries_that_may_share() -> int:
 
 
 def library_of(array: Any) -> int:
-    if isinstance(array, getattr(_modules.get("torch"), "Tensor", ())):
+    if is_tensor(array):
         return cython.cast(cython.int, TORCH)
     is_cupy = isinstance(array, getattr(_modules.get("cupy"), "ndarray", ()))
     return cython.cast(cython.int, CUPY if is_cupy else DEFAULT_STREAM)

@@ -88,6 +88,15 @@ def test_a_saved_program_needs_its_library_and_no_other(registered, torch, targe
     assert "kernel shift, which had another signature" in done.stderr
 
 
+def test_a_value_and_a_call_that_writes_no_array(lib, torch, target):
+    icffi.interop.torch.register(lib)
+    x = torch.ones(4, 3, device=target)
+    module = exported(lambda x: (lib.note(x), x + lib.half_length(x))[1], torch, x).module()
+    before = lib.count_notes()
+    assert module(x).unique().tolist() == [7]
+    assert lib.count_notes() - before == 12
+
+
 def test_what_a_graph_cannot_hold_is_refused(registered, torch, target):
     own = icffi.zeros(12)
     with pytest.raises(icffi.StateError, match=r"cannot be traced.*parameter y is neither"):
