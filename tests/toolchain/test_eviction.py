@@ -27,7 +27,7 @@ def no_room(monkeypatch):
 
 
 def test_a_build_removes_the_least_recently_used_down_to_the_limit(gcc, cache, tmp_path, monkeypatch):
-    padding = "char padding[1 << 20] = {1};"
+    padding = '[[gnu::visibility("default")]] char padding[1 << 20] = {1};'
     sources = [write(tmp_path / f"{n}.cu", returning(n, before=padding)) for n in range(4)]
     libraries = []
     for source in sources[:3]:
