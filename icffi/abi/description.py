@@ -124,11 +124,10 @@ class Description:
                 named.append((name, entry))
         wrappers = {name for name, entry in named if entry["kind"] != "absent"}
         for name, forms in bare.items():
-            template, is_instance, _ = name.partition(
-                "<"
-            )  # Each file that includes one exports its instances.
             if name in wrappers:
                 continue
+            # Each file that includes a template exports its instances.
+            template, is_instance, _ = name.partition("<")
             if name in repeated and (not is_instance or self.is_defined_differently(template)):
                 why = "several functions have that name and the same types: name each with ICFFI_EXPORT"
                 named.append((name, next(iter(forms.values())) | {"kind": "absent", "text": why}))

@@ -45,10 +45,15 @@ def _is_balanced(text: str) -> bool:
     return not re.search(r"[()\[\]]", text) and text.count("<") - 2 * text.count("<<") == text.count(">")
 
 
+def respelt(text: str) -> str:
+    """An instance in its one spelling. Any other text is refused."""
+    return "{}<{}>".format(*split(text))
+
+
 def canonical(name: str) -> str:
     """Any other name stays as it is."""
     try:
-        return "{}<{}>".format(*split(name)) if "<" in name else name
+        return respelt(name) if "<" in name else name
     except ArgumentValueError:
         return name
 
@@ -68,7 +73,7 @@ def short_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def instance_of(template: str, arguments: Iterable[Any]) -> str:
-    return "{}<{}>".format(*split(f"{template}<{', '.join(map(_spelled, arguments))}>"))
+    return respelt(f"{template}<{', '.join(map(_spelled, arguments))}>")
 
 
 def _spelled(argument: Any) -> str:

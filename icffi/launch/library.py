@@ -121,9 +121,8 @@ class Library:
         return self._respelt.get(name, name)
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and any(
-            self._plain(name) in each for each in (self._present, self.description.templates)
-        )
+        plain = self._plain(name) if isinstance(name, str) else None
+        return plain in self._present or plain in self.description.templates
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._present)

@@ -20,6 +20,8 @@ _mmap = ctypes.CFUNCTYPE(c_ssize_t, c_void_p, c_size_t, c_int, c_int, c_int, c_s
 
 def map_file(shared_object: SharedObject) -> None:
     """Keeps the file readable after a rebuild or an uninstall. Python's mmap would also hold a descriptor."""
+    if shared_object in _mapped:
+        return
     with suppress(OSError), open(shared_object.path, "rb") as file:
         status = os.fstat(file.fileno())
         if (status.st_size, status.st_mtime_ns) == shared_object.version:

@@ -64,7 +64,8 @@ class KernelTemplate:
         kernels = [self.library[name] for name in names]
         self._made.update(kernels)
         if self._watcher is not None:
-            self.watch(self._watcher)
+            for kernel in kernels:
+                self._watcher(kernel)
         return kernels
 
     def _built(self, names: Sequence[str]) -> Path:

@@ -40,9 +40,8 @@ class Variables:
         self.described = library.description.variables
         self.names = instances.short_names(self.described) | {name: name for name in self.described}
         self.assigned: set[tuple[str, int]] = set()  # each with its device
-        self.recorded: set[str] = (
-            set()
-        )  # constants that a graph assigns, which it cannot do for a later instance
+        # Constants that a graph assigns, which it cannot do for a later instance.
+        self.recorded: set[str] = set()
 
     def _find(self, name: str) -> tuple[str, Variable]:
         if name not in self.names:

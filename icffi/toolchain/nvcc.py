@@ -29,6 +29,7 @@ from icffi.toolchain.compiler import (
     which,
 )
 from icffi.toolchain.gpus import capability
+from icffi.toolchain.preprocessed import marked_file
 from icffi.toolchain.sources import is_cuda
 from icffi.toolchain.toolkit import find_nvcc
 
@@ -61,8 +62,7 @@ def _headers_read(work: Path) -> set[str]:
     """From the line markers of each preprocessed text. nvcc's own -MD garbles quotes and backslashes."""
     marker = re.compile(rb'\n# 1 "(.*)" 1')
     names = {name for path in work.glob("*.ii") for name in marker.findall(path.read_bytes())}
-    unescaped = (os.fsdecode(name.decode("unicode_escape").encode("latin-1")) for name in names)
-    return {os.path.join(work, name) for name in unescaped}
+    return {os.path.join(work, marked_file(name)) for name in names}
 
 
 def _unit_name(source: Path) -> str:

@@ -102,7 +102,7 @@ def _instances(value: object) -> tuple[str, ...]:
         from icffi.abi import instances
 
     try:
-        return tuple("{}<{}>".format(*instances.split(text)) for text in _texts("instantiate", value))
+        return tuple(map(instances.respelt, _texts("instantiate", value)))
     except ArgumentValueError as error:
         raise BuildError(f"instantiate: {error}") from None
 

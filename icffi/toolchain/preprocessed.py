@@ -17,8 +17,13 @@ class Chunk(NamedTuple):
     text: str
 
 
+def marked_file(quoted: bytes) -> str:
+    """The path that stands between a line marker's quotes."""
+    return os.fsdecode(quoted.decode("unicode_escape").encode("latin-1"))
+
+
 def chunks_of(text: str) -> Iterator[Chunk]:
     markers = list(_LINE_MARKER.finditer(text))
     for marker, end in zip(markers, [*(m.start() for m in markers[1:]), len(text)], strict=False):
-        file = os.fsdecode(os.fsencode(marker[2]).decode("unicode_escape").encode("latin-1"))
+        file = marked_file(os.fsencode(marker[2]))
         yield Chunk(file, int(marker[1]), marker[3].split(), text[marker.start() : end])
